@@ -1,0 +1,1 @@
+"""Find small objects in satellite and drone imagery."""

@@ -1,0 +1,17 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def sample_data():
+    """The folder of real imagery. Tests that need it skip without it."""
+    folder = os.environ.get("SKYSPOT_SAMPLE_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("SKYSPOT_SAMPLE_DATA does not name a folder of sample imagery")
+    return Path(folder)
