@@ -1,0 +1,24 @@
+"""What scanning needs from a network, whichever engine runs it."""
+
+from typing import Protocol
+
+import numpy as np
+
+
+class Runtime(Protocol):
+    """A network that is ready to run. Safe to call from several threads."""
+
+    streams: int
+    """How many threads may usefully call at once."""
+
+    def __call__(self, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Run one tile.
+
+        Args:
+            levels: (H, W, bands) uint8 or float32, nominally 0 to 255. H and W are multiples of 32.
+
+        Returns:
+            Boxes (slots, 4) as x1, y1, x2, y2 in the tile's pixels, and scores (slots, classes), both float32 and
+            the caller's to keep. Nothing is thresholded or suppressed.
+        """
+        ...

@@ -1,0 +1,42 @@
+"""A network's weights on disk: tensors and JSON in a safetensors file, never a pickle."""
+
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from skyspot.files import replacing
+from skyspot.nn.network import Network
+from skyspot.spec.metadata import METADATA_KEY, ModelInfo, damaged_model, parse_info
+
+
+def save_weights(network: Network, info: ModelInfo, path: Path) -> None:
+    """Store a network as it trains, unfused, so that training can start from it again."""
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+    text = info.model_copy(update={"precision": "float32"}).model_dump_json()
+    with replacing(path) as draft:
+        draft.write_bytes(save(tensors, metadata={METADATA_KEY: text}))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], ModelInfo]:
+    """The stored tensors by name, on the CPU, with no network built."""
+    try:
+        with safe_open(path, framework="pt") as file:
+            info = parse_info((file.metadata() or {}).get(METADATA_KEY), path)
+            return file.get_tensors(), info
+    except (SafetensorError, OSError) as error:
+        raise damaged_model(path, f"it cannot be read as safetensors ({error})") from error
+
+
+def load_weights(path: Path) -> tuple[Network, ModelInfo]:
+    """The stored network, on the CPU and in evaluation mode."""
+    tensors, info = read_tensors(path)
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise damaged_model(path, "some of its weights are not finite")
+    network = Network(info.architecture, len(info.classes), info.bands)
+    try:
+        network.load_state_dict(tensors)
+    except RuntimeError as error:
+        raise damaged_model(path, "its tensors do not fit the architecture that it names") from error
+    return network.eval(), info

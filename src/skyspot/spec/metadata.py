@@ -1,0 +1,84 @@
+"""What a model knows about itself. The same JSON travels in its weights and in its export."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from skyspot.errors import SkyspotError
+from skyspot.formats.splits import TrainedOn
+from skyspot.imagery import InputProfile
+from skyspot.spec.architecture import Architecture
+
+FORMAT_VERSION = 1
+METADATA_KEY = "skyspot"
+"""Where a safetensors header or an ONNX file's properties hold the JSON."""
+
+
+class ObjectSizes(BaseModel):
+    """Longer sides of the objects that a model trained on, in working pixels."""
+
+    model_config = ConfigDict(frozen=True)
+
+    smallest: float
+    median: float
+    p99: float
+    largest: float
+
+
+class ModelInfo(BaseModel):
+    """All that detection needs besides the tensors."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = FORMAT_VERSION
+    architecture: Architecture
+    classes: tuple[str, ...] = Field(min_length=1)
+    input: InputProfile
+    object_sizes_px: ObjectSizes
+    crop_px: int = Field(gt=0)
+    trained_on: tuple[TrainedOn, ...] = ()
+    min_score: float = Field(ge=0, le=1)  # where F1 was best in validation
+    nms_iou: float = Field(ge=0, le=1)
+    points: bool = False  # the labels were points, trained as boxes of one size
+    precision: Literal["float32", "int8"] = "float32"
+
+    @property
+    def bands(self) -> int:
+        return len(self.input.band_names)
+
+
+class _Version(BaseModel):
+    """The one field that every format, however new, has."""
+
+    format_version: int
+
+
+def parse_info(text: str | bytes | None, path: Path) -> ModelInfo:
+    """Read the JSON that was found under `METADATA_KEY` in the file at `path`; None if there was none."""
+    if text is None:
+        raise SkyspotError(
+            f"{path} is not a skyspot model: it has no skyspot metadata, so its classes and input are unknown.\n"
+            "Give a model that `skyspot train` or `skyspot export` wrote. "
+            "In Python, `skyspot.scan` runs any other model."
+        )
+    try:
+        version = _Version.model_validate_json(text).format_version
+        if version > FORMAT_VERSION:
+            raise SkyspotError(
+                f"{path} has model format version {version}, but this skyspot reads up to version {FORMAT_VERSION}. "
+                "Upgrade skyspot."
+            )
+        return ModelInfo.model_validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"])) or "JSON"
+        raise damaged_model(path, f"its metadata is wrong ({field}: {first['msg']})") from error
+
+
+def damaged_model(path: Path, cause: str) -> SkyspotError:
+    """The error for a model file that cannot be used."""
+    return SkyspotError(
+        f"{path} is damaged, or is not a skyspot model: {cause}.\n"
+        "Copy it again from its source, or give a model that `skyspot train` or `skyspot export` wrote."
+    )

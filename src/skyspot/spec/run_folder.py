@@ -1,0 +1,7 @@
+"""The names of the files in a training run's folder."""
+
+WEIGHTS = "model.safetensors"
+EXPORT = "model.onnx"
+SETTINGS = "settings.json"
+HISTORY = "history.csv"
+STATE = "state.safetensors"
