@@ -1,0 +1,1 @@
+"""Labelled data sets and detections, as files: one module for each format."""
