@@ -1,0 +1,31 @@
+"""The `skyspot` program."""
+
+import logging
+import sys
+
+import typer
+
+from skyspot.cli.console import NoticeHandler, messages
+from skyspot.errors import SkyspotError
+
+app = typer.Typer(
+    help="Find small objects in satellite and drone imagery.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def show_notices() -> None:
+    logger = logging.getLogger("skyspot")
+    logger.handlers = [NoticeHandler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+
+
+def main() -> None:
+    try:
+        app()
+    except SkyspotError as error:
+        messages.print(f"Error: {error}", style="red")
+        sys.exit(2)
