@@ -1,0 +1,87 @@
+"""How to train. The defaults suit most data; the files in `recipes/` hold the papers' experiments."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+
+from skyspot.spec.overrides import read_toml
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Amount = Annotated[float, Field(ge=0)]
+
+
+class Recipe(BaseModel):
+    """Every setting of a run except its network. None means "chosen from the data"."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    # Data
+    classes: tuple[str, ...] | None = None  # train on these alone
+    tile_px: PositiveInt | None = None  # cut scenes into tiles, and score on tiles, as the papers do
+    tile_overlap_px: Annotated[int, Field(ge=0)] = 0
+    split: tuple[Share, Share, Share] = (0.8, 0.2, 0.0)  # train, validation, test, where a split has to be made
+    resplit: bool = False  # make one even if the data set declares its own
+    cache_mb: Amount = 2048  # decoded pixels kept in memory; the rest are read as needed
+
+    # Crops
+    scale: PositiveFloat | None = None  # working pixels per scene pixel
+    fit_images: bool = False  # choose the scale at which a typical image fills one crop
+    crop_px: Annotated[int, Field(ge=32, multiple_of=32)] | None = None
+    batch: PositiveInt | None = None
+    object_share: Share = 0.85  # crops drawn around an object; the others fall anywhere
+    class_balance: Share = 0.7  # a class is drawn in proportion to count ** (1 - class_balance)
+
+    # Augmentation: see `skyspot.sampling`
+    symmetries: Literal["all", "mirror", "none"] | None = None
+    zoom: tuple[PositiveFloat, PositiveFloat] = (0.74, 1.35)
+    jitter: Share = 0.0
+    rotation_deg: Annotated[float, Field(ge=0, le=180)] = 0.0
+    shear_deg: Annotated[float, Field(ge=0, le=30)] = 0.0
+    shear_share: Share = 0.25
+    brightness: Share = 0.25
+    brightness_share: Share = 1.0
+    hue: Share = 0.015
+    saturation: Share = 0.3
+    occlusion_share: Share = 0.0
+    mosaic_share: Share = 0.0
+    mixup_share: Share = 0.0
+
+    # Optimisation
+    epochs: PositiveFloat | None = None
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    rate: PositiveFloat = 0.002
+    pretrained_rate: Share = 0.5  # an ImageNet backbone's share of the rate
+    final_rate: Share = 0.02  # as a share of the rate
+    schedule: Literal["flat-then-linear", "cosine"] = "flat-then-linear"
+    warmup_epochs: Amount | None = None
+    momentum: Annotated[float, Field(gt=0, lt=1)] = 0.9  # Adam's first beta
+    weight_decay: Amount = 0.05
+    accumulate: PositiveInt = 1  # batches to one optimiser step
+    ema_decay: Annotated[float, Field(ge=0, lt=1)] = 0.99
+    ema_ramp_steps: PositiveFloat = 200
+
+    # Start and finish
+    backbone_weights: str | None = None  # a local file of ImageNet weights, or "random"
+    expects_weights: str | None = None  # what the experiment pre-trained on; a run without --weights says so
+    refit_anchors: bool | None = None  # None: fit them unless they are set, or come with --weights
+    keep: Literal["last", "best"] = "last"
+    nms_iou: Share = 0.55
+    quantize: bool = True
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if abs(sum(self.split) - 1) > 1e-6 or not all(self.split[:2]):
+            raise ValueError("split needs three shares that add up to 1, with some for training and for validation")
+        if self.tile_px and self.tile_overlap_px >= self.tile_px:
+            raise ValueError("tile_overlap_px must be less than tile_px")
+        return self
+
+
+def read_recipe(name: str | Path) -> dict[str, Any]:
+    """The settings in a recipe file: `Recipe` and `Architecture` fields, `model`, and those of the recipe it `extends`."""
+    settings = read_toml(name, Path(__file__).with_name("recipes"), "recipe")
+    if base := settings.pop("extends", None):
+        built_in = read_toml(base, Path(__file__).with_name("recipes"), "recipe")
+        return built_in | settings
+    return settings
