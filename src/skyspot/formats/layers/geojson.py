@@ -1,0 +1,38 @@
+"""GeoJSON as RFC 7946 has it: longitude and latitude, anticlockwise rings."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from skyspot.formats.layers.ground import LON_LAT
+from skyspot.formats.layers.table import TEXT_COLUMNS, Layer
+
+POSITION = "[%.9f,%.9f]"  # to a tenth of a millimetre
+
+
+def write(layer: Layer, path: Path) -> None:
+    contents = layer.contents
+    # One template for every feature is several times as fast as `json.dumps`.
+    properties = ",".join(f'"{name}":%s' for name in contents.column_names)
+    coordinates = POSITION if contents.points else f"[[{','.join([POSITION] * 5)}]]"
+    geometry = f'{{"type":"{contents.geometry_type}","coordinates":{coordinates}}}'
+    template = f'{{"type":"Feature","properties":{{{properties}}},"geometry":{geometry}}}'
+    quoted = cache(json.dumps)
+    with path.open("w", encoding="utf-8") as file:
+        file.write(f'{{"type":"FeatureCollection","name":"{contents.name}","features":[')
+        separator = "\n"
+        for columns, shapes in layer.features(LON_LAT):
+            values = [
+                [quoted(text) for text in column] if name in TEXT_COLUMNS else _numbers(column)
+                for name, column in columns.items()
+            ]
+            rows = zip(*values, *shapes.reshape(len(shapes), -1).T.tolist(), strict=True)
+            file.write(separator + ",\n".join(template % row for row in rows))
+            separator = ",\n"
+        file.write("\n]}\n")
+
+
+def _numbers(column: np.ndarray) -> list[float | str]:
+    return np.where(np.isfinite(column), column.astype(object), "null").tolist()
