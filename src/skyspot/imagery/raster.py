@@ -1,0 +1,133 @@
+"""What scenes and views share: reading any window, and reading a row of windows in the file's own order."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from skyspot.imagery.windows import Window
+
+PIECE_PX = 1024
+"""Long reads go in pieces of about this many pixels squared."""
+
+ROW_BYTES = 128 * 2**20
+"""The most that a row of a striped file may hold in memory. A wider row is read in several passes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """The pixels of one window. The arrays are the caller's own."""
+
+    pixels: np.ndarray  # (H, W, bands), C-contiguous
+    valid: np.ndarray | None  # (H, W) bool; None when every pixel is valid
+    window: Window
+
+    def __post_init__(self) -> None:
+        if self.valid is not None and self.valid.all():
+            object.__setattr__(self, "valid", None)
+
+    @property
+    def is_empty(self) -> bool:
+        return self.valid is not None and not self.valid.any()
+
+
+class Canvas:
+    """A tile in the making. What is never pasted stays invalid and 0, and takes no memory."""
+
+    def __init__(self, window: Window, bands: int, dtype: np.dtype) -> None:
+        self.window = window
+        self._pixels = np.zeros((window.height, window.width, bands), dtype)
+        # Masks wait as pieces, since most tiles turn out to need none.
+        self._masks: list[tuple[Window, np.ndarray | None]] = []
+
+    def paste(self, piece: Tile) -> None:
+        """Copy in the part of `piece` that falls on the canvas. Pieces must not overlap."""
+        shared = self.window.intersection(piece.window)
+        if shared is None:
+            return
+        part = shared.slices_in(piece.window)
+        self._pixels[shared.slices_in(self.window)] = piece.pixels[part]
+        if piece.valid is None or piece.valid[part].all():
+            self._masks.append((shared, None))
+        elif piece.valid[part].any():
+            self._masks.append((shared, piece.valid[part].copy()))
+
+    def finish(self) -> Tile:
+        valid = np.zeros(self._pixels.shape[:2], bool)
+        for window, mask in self._masks:
+            valid[window.slices_in(self.window)] = True if mask is None else mask
+        return Tile(self._pixels, valid, self.window)
+
+
+class Raster(ABC):
+    """Pixels that can be read by window, from any thread."""
+
+    width: int
+    height: int
+    dtype: np.dtype
+    band_names: tuple[str, ...]
+    striped: bool = False
+    """Whether reading any part of a line costs as much as reading all of it."""
+
+    @property
+    def extent(self) -> Window:
+        return Window(0, 0, self.width, self.height)
+
+    @abstractmethod
+    def _read(self, window: Window) -> Tile:
+        """Read a window that lies inside the raster."""
+
+    def _is_unwritten(self, window: Window) -> bool:
+        """Whether the file stores nothing for this window, which lies inside the raster."""
+        return False
+
+    def is_empty(self, window: Window) -> bool:
+        """Whether the window is known, without decoding it, to hold no valid pixel. False promises nothing."""
+        inside = window.intersection(self.extent)
+        return inside is None or self._is_unwritten(inside)
+
+    def read(self, window: Window | None = None) -> Tile:
+        """Read a window, or everything. What lies outside the raster is invalid."""
+        window = window or self.extent
+        inside = window.intersection(self.extent)
+        if inside is None or self._is_unwritten(inside):
+            return self._canvas(window).finish()
+        if inside == window:
+            return self._read(window)
+        canvas = self._canvas(window)
+        canvas.paste(self._read(inside))
+        return canvas.finish()
+
+    def read_row(self, windows: Sequence[Window]) -> Iterator[Tile]:
+        """Read one row of a grid, in order, in the cheapest way for the file's layout."""
+        if not self.striped or len(windows) < 2:
+            yield from map(self.read, windows)
+            return
+        tile_bytes = windows[0].width * windows[0].height * len(self.band_names) * self.dtype.itemsize
+        per_pass = max(1, ROW_BYTES // tile_bytes)
+        for start in range(0, len(windows), per_pass):
+            canvases = self._fill(windows[start : start + per_pass])
+            while canvases:
+                yield canvases.popleft().finish()
+
+    def pieces(self, window: Window, multiple: tuple[int, int] = (1, 1)) -> Iterator[Window]:
+        """Split a window into pieces that are cheap to read, whose sides are multiples of `multiple` (x, y)."""
+        width = window.width if self.striped else PIECE_PX
+        height = max(1, PIECE_PX**2 // width)
+        return window.split(width + -width % multiple[0], height + -height % multiple[1])
+
+    def _fill(self, windows: Sequence[Window]) -> deque[Canvas]:
+        """Decode each line once, and deal it out to the windows."""
+        canvases = deque(self._canvas(window) for window in windows)
+        for piece in self.pieces(Window.around(windows)):
+            if self.is_empty(piece):
+                continue
+            lines = self.read(piece)
+            for canvas in canvases:
+                canvas.paste(lines)
+        return canvases
+
+    def _canvas(self, window: Window) -> Canvas:
+        return Canvas(window, len(self.band_names), self.dtype)
