@@ -1,0 +1,96 @@
+"""Scan scenes with one of skyspot's own models."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import shapely
+from shapely import affinity
+
+from skyspot.geometry import Detections
+from skyspot.geometry.suppression import suppress
+from skyspot.imagery import Scene, View
+from skyspot.inference.plan import SIDE_STEP_PX, overlap_for
+from skyspot.inference.runtime import Runtime
+from skyspot.inference.scan import Row, gather, start_rows
+from skyspot.inference.seams import Seam
+from skyspot.inference.workers import Pending, Workers, finish_in_order
+from skyspot.progress import Progress, silent
+from skyspot.spec.metadata import ModelInfo
+
+SCORING_FLOOR = 0.001
+"""The `min_score` for evaluation: low enough not to cut the precision-recall curve."""
+MERGING_FLOOR = 0.05
+"""Views this faint still take part in merging, so that a higher `min_score` only ever removes objects."""
+
+
+class Finder:
+    """A runtime and what its model knows, as a scanner of whole scenes."""
+
+    def __init__(self, runtime: Runtime, info: ModelInfo) -> None:
+        self.runtime = runtime
+        self.info = info
+        self._workers = Workers(runtime.streams)
+
+    def find(
+        self,
+        scene: Scene,
+        *,
+        min_score: float,
+        area: shapely.Geometry | None = None,
+        tile_px: int | None = None,
+        overlap_px: int | None = None,
+        allow_enlarging: bool = False,
+        progress: Progress = silent,
+    ) -> Detections:
+        """Each object once, in scene pixels. See `start_rows`."""
+        rows = self.start_rows(
+            scene,
+            min_score=min_score,
+            area=area,
+            tile_px=tile_px,
+            overlap_px=overlap_px,
+            allow_enlarging=allow_enlarging,
+        )
+        return gather(finish_in_order(rows), scene.header.name, progress)
+
+    def start_rows(
+        self,
+        scene: Scene,
+        *,
+        min_score: float,
+        area: shapely.Geometry | None = None,
+        tile_px: int | None = None,
+        overlap_px: int | None = None,
+        allow_enlarging: bool = False,
+        start: Seam | None = None,
+    ) -> Iterator[Pending[Row]]:
+        """The scan as a stream, for `finish_in_order`. Chain those of many scenes to keep the runtime busy.
+
+        `area` and each row's objects and ground are in scene pixels; `tile_px` and `overlap_px` in working pixels.
+        """
+        view = View(scene, self.info.input, allow_enlarging=allow_enlarging)
+        to_scene = 1 / np.array(view.scale)
+        if overlap_px is None:
+            overlap_px = overlap_for(self.info.object_sizes_px, tile_px)
+        if area is not None:
+            area = affinity.scale(area, *view.scale, origin=(0, 0))
+
+        def in_scene(row: Row) -> Row:
+            objects = row.objects[row.objects.scores >= min_score].moved(scale=to_scene)
+            return replace(row, objects=objects, ground=shapely.transform(row.ground, lambda points: points * to_scene))
+
+        predict = partial(self.predict, min_score=min(min_score, MERGING_FLOOR))
+        for row in start_rows(view, predict, tile_px, overlap_px, self._workers, area=area, start=start):
+            yield row.then(in_scene)
+
+    def predict(self, levels: np.ndarray, min_score: float) -> Detections:
+        """The objects in one (H, W, bands) tile of a `View`, in the tile's pixels."""
+        height, width = levels.shape[:2]
+        if height % SIDE_STEP_PX or width % SIDE_STEP_PX:
+            levels = np.pad(levels, ((0, -height % SIDE_STEP_PX), (0, -width % SIDE_STEP_PX), (0, 0)))
+        boxes, scores = self.runtime(levels)
+        slots, labels = np.divmod(np.flatnonzero(scores >= min_score), scores.shape[1])
+        candidates = Detections(boxes[slots].clip(0, (width, height, width, height)), scores[slots, labels], labels)
+        return suppress(candidates[(candidates.sizes > 0).all(axis=1)], self.info.nms_iou)
