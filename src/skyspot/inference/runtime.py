@@ -15,7 +15,8 @@ class Runtime(Protocol):
         """Run one tile.
 
         Args:
-            levels: (H, W, bands) uint8 or float32, nominally 0 to 255. H and W are multiples of 32.
+            levels: (H, W, bands), nominally 0 to 255, as a `View` gives them: uint8 for a model of 8-bit imagery, and
+                otherwise float32. H and W are multiples of 32.
 
         Returns:
             Boxes (slots, 4) as x1, y1, x2, y2 in the tile's pixels, and scores (slots, classes), both float32 and

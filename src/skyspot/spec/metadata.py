@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from skyspot.errors import SkyspotError
-from skyspot.formats.splits import TrainedOn
+from skyspot.formats.trained_on import TrainedOn
 from skyspot.imagery import InputProfile
 from skyspot.spec.architecture import Architecture
 

@@ -1,0 +1,120 @@
+"""From what the user names as a model to a network that is ready to run, on the best device present."""
+
+import ctypes
+import logging
+import platform
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from skyspot.errors import SkyspotError, needs_train_extra
+from skyspot.inference.runtime import Runtime
+from skyspot.spec import run_folder
+from skyspot.spec.metadata import ModelInfo
+
+_PICKLE_SUFFIXES = {".pt", ".pth", ".ckpt", ".pkl", ".pickle"}
+_REMEDY = "Give a run folder that `skyspot train` wrote, or its .onnx or .safetensors file."
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """The forms that a model is stored in. At least one is there."""
+
+    path: Path  # what the user named
+    weights: Path | None = None
+    export: Path | None = None
+
+    def need_weights(self, purpose: str) -> Path:
+        """The weights' file, for a job that the export cannot do."""
+        if self.weights is None:
+            raise SkyspotError(
+                f"{self.path} holds only an exported model, but {purpose} needs its weights. "
+                f"Give the run folder with its {run_folder.WEIGHTS}, or that file."
+            )
+        return self.weights
+
+
+def find_model(model: str | Path) -> ModelFiles:
+    """Find a model's files by their names, opening none of them."""
+    path = Path(model).expanduser()
+    try:
+        if path.is_dir():
+            return _find_in_run(path)
+        if not path.is_file():
+            raise SkyspotError(f"{path}: there is no such model. {_REMEDY}")
+        empty = path.stat().st_size == 0
+    except OSError as error:
+        raise SkyspotError(f"{path} could not be read: {error.strerror}. Check the path and permissions.") from error
+    suffix = path.suffix.lower()
+    if suffix in _PICKLE_SUFFIXES:
+        raise SkyspotError(f"{path} is named as a pickle, which can run code, so skyspot does not open it. {_REMEDY}")
+    if empty:
+        raise SkyspotError(f"{path} is empty. {_REMEDY}")
+    if suffix == ".onnx":
+        return ModelFiles(path, export=path)
+    if suffix == ".safetensors":
+        return ModelFiles(path, weights=path)
+    raise SkyspotError(f"{path} is not a skyspot model. {_REMEDY}")
+
+
+def _find_in_run(folder: Path) -> ModelFiles:
+    weights, export = folder / run_folder.WEIGHTS, folder / run_folder.EXPORT
+    if not weights.is_file() and not export.is_file():
+        raise SkyspotError(f"{folder} holds no model: neither {export.name} nor {weights.name} is there. {_REMEDY}")
+    return ModelFiles(folder, weights if weights.is_file() else None, export if export.is_file() else None)
+
+
+def open_model(model: str | Path, device: str | None = None) -> tuple[Runtime, ModelInfo]:
+    """Open a run folder, a `.onnx` file or a `.safetensors` file.
+
+    On the CPU the export runs, through OpenVINO. On a GPU, or where there is no export, the weights run, through
+    PyTorch. With no `device` named, a GPU is taken if there is one that this model and this install can use.
+    """
+    files = find_model(model)
+    if device is None:
+        device = _best_device() if files.weights else "cpu"
+    if device == "cpu" and files.export:
+        from skyspot.inference.openvino_runtime import OpenVinoRuntime
+
+        runtime = OpenVinoRuntime(files.export)
+        log.info("Running %s on the CPU (OpenVINO, %s).", files.export, runtime.info.precision)
+        return runtime, runtime.info
+
+    weights = files.need_weights(f"--device {device}")
+    with needs_train_extra(f"Running {weights} on {device}"):
+        from skyspot.nn.devices import pick_device
+        from skyspot.nn.runtime import TorchRuntime
+        from skyspot.nn.weights import load_weights
+    chosen = pick_device(device)
+    network, info = load_weights(weights)
+    advice = " Its export, which `skyspot export` writes, runs faster there." if device == "cpu" else ""
+    log.info("Running %s on %s (PyTorch).%s", weights, "the CPU" if device == "cpu" else chosen, advice)
+    return TorchRuntime(network, chosen), info
+
+
+def _best_device() -> str:
+    if not _gpu_present():
+        return "cpu"
+    try:
+        with needs_train_extra("This machine has a GPU, but using it"):
+            from skyspot.nn.devices import pick_device
+    except SkyspotError as error:
+        log.info("%s", error)
+        return "cpu"
+    device = str(pick_device())
+    if device == "cpu":
+        log.info("This machine has a GPU, but the installed build of PyTorch cannot use it.")
+    return device
+
+
+def _gpu_present() -> bool:
+    """Ask the driver, since importing PyTorch to ask takes longer than most detections do."""
+    if sys.platform == "darwin":
+        return platform.machine() == "arm64"
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return driver.cuInit(0) == 0  # fails where no device is visible

@@ -1,0 +1,95 @@
+"""A network as one ONNX file, for any tile size, with its metadata inside."""
+
+import hashlib
+import io
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch import nn
+
+from skyspot.errors import SkyspotError
+from skyspot.files import replacing
+from skyspot.inference.onnx_file import CHECKSUM_KEY, read_onnx
+from skyspot.inference.openvino_runtime import OpenVinoRuntime
+from skyspot.nn.network import Network
+from skyspot.spec.metadata import METADATA_KEY, ModelInfo
+
+INPUT_NAME = "levels"
+CHANNELS_FIRST = (0, 3, 1, 2)  # the order in which the network takes the input's axes
+BOX_TOLERANCE_PX = 0.5
+SCORE_TOLERANCE = 0.001
+
+# Height and width. Both differ, so that a size which tracing froze into the graph fails the check.
+_TRACED_PX = (64, 96)
+_CHECKED_PX = (160, 128)
+
+
+class _Graph(nn.Module):
+    """What is exported: (1, H, W, bands) levels in, as imagery lies in memory, and decoded boxes and scores out."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network.fused().cpu()
+
+    def forward(self, levels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.network.decode(self.network(levels.permute(CHANNELS_FIRST)))
+
+
+def export_onnx(network: Network, info: ModelInfo, path: Path) -> None:
+    """Write a float32 export. It reaches `path` only once it has agreed with PyTorch."""
+    graph = _Graph(network).eval()
+    with replacing(path) as draft:
+        write_onnx(_trace(graph, info.bands), info.model_copy(update={"precision": "float32"}), draft)
+        _check(graph, OpenVinoRuntime(draft, exact=True, cached=False), path)
+
+
+def restamp(path: Path, info: ModelInfo) -> None:
+    """Replace an export's metadata, such as the threshold that validating it gave. It keeps its own `precision`."""
+    export = read_onnx(path)
+    write_onnx(
+        onnx.load_from_string(export.content), info.model_copy(update={"precision": export.info.precision}), path
+    )
+
+
+def write_onnx(model: onnx.ModelProto, info: ModelInfo, path: Path) -> None:
+    """Store a graph with what `read_onnx` looks for."""
+    checksum = hashlib.sha256(model.graph.SerializeToString()).hexdigest()
+    onnx.helper.set_model_props(model, {METADATA_KEY: info.model_dump_json(), CHECKSUM_KEY: checksum})
+    with replacing(path) as draft:
+        draft.write_bytes(model.SerializeToString())
+
+
+def _trace(graph: _Graph, bands: int) -> onnx.ModelProto:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")  # the check at another size tests what the tracer can only suspect
+        torch.onnx.export(
+            graph,
+            (torch.zeros(1, *_TRACED_PX, bands),),
+            buffer,  # type: ignore[arg-type]
+            dynamo=False,  # the newer exporter takes several times as long, out of the user's training time
+            opset_version=18,
+            input_names=[INPUT_NAME],
+            output_names=["boxes", "scores"],
+            dynamic_axes={INPUT_NAME: {1: "height", 2: "width"}, "boxes": {1: "slots"}, "scores": {1: "slots"}},
+        )
+    return onnx.load_from_string(buffer.getvalue())
+
+
+def _check(graph: _Graph, runtime: OpenVinoRuntime, path: Path) -> None:
+    levels = np.random.default_rng(0).integers(0, 256, (*_CHECKED_PX, runtime.info.bands), dtype=np.uint8)
+    with torch.no_grad():
+        expected = [output[0].numpy() for output in graph(torch.from_numpy(levels)[None].float())]
+    box_error_px, score_error = (
+        np.abs(got - wanted).max() if got.shape == wanted.shape else np.inf
+        for got, wanted in zip(runtime(levels), expected, strict=True)
+    )
+    if not (box_error_px <= BOX_TOLERANCE_PX and score_error <= SCORE_TOLERANCE):  # NaN fails too
+        raise SkyspotError(
+            f"{path} was not written: the export differs from PyTorch by {box_error_px:.3g} px in boxes and "
+            f"{score_error:.3g} in scores, where {BOX_TOLERANCE_PX} and {SCORE_TOLERANCE} are allowed.\n"
+            "The weights still detect through PyTorch: give their .safetensors file as the model."
+        )
