@@ -71,7 +71,7 @@ class Result(Detections):
     def save(self, path: str | Path, to: str | None = None, *, overwrite: bool = False) -> None:
         """Write the format that the suffix of `path` stands for, or that `to` names."""
         inputs = [self._source] if isinstance(self._source, str | Path) else []
-        check_output(path, to, headers=[self.header], inputs=inputs, overwrite=overwrite)
+        check_output(path, to, headers=[self.header], inputs=inputs, classes=self.classes, overwrite=overwrite)
         oriented = self.corners is not None
         with open_writer(path, to, classes=self.classes, oriented=oriented, points=self.points) as writer:
             writer.append(self.header, self)

@@ -16,12 +16,11 @@ from skyspot.formats.layers.table import Contents, Layer
 from skyspot.geometry import Detections
 from skyspot.imagery import SceneHeader
 
-__all__ = ["FORMATS", "SceneReport", "Writer", "check_output", "open_writer", "output_format", "refuse_input"]
-
 MAP_FORMATS = ("gpkg", "geojson", "fgb", "parquet", "shp")
 FOLDER_FORMATS = ("yolo", "voc", "dota", "visdrone")
 FORMATS = (*MAP_FORMATS, "csv", "coco", *FOLDER_FORMATS)
 SUFFIXES = {f".{name}": name for name in (*MAP_FORMATS, "csv")} | {".geoparquet": "parquet", ".json": "coco"}
+EXTENDABLE_FORMATS = ("gpkg", "geojson", "csv")
 LABEL_SUFFIXES = {".txt", ".xml", ".yaml"}
 SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
 SHAPEFILE_INDEXES = (".qix", ".sbn", ".sbx")
@@ -70,18 +69,27 @@ def check_output(
     *,
     headers: Sequence[SceneHeader] = (),
     inputs: Iterable[str | Path] = (),
+    classes: Sequence[str] = (),
     overwrite: bool,
+    extend: bool = False,
 ) -> None:
     """Raise every refusal that can come before any work. `inputs` are the files that the job reads."""
     out = Path(out)
     name = output_format(out, to)
+    if extend and out.exists() and name not in EXTENDABLE_FORMATS:
+        raise SkyspotError(
+            f"{out} is complete, and scenes can be added only to {', '.join(EXTENDABLE_FORMATS)} files. "
+            "Write the other scenes to another name, or give --overwrite to scan them all again."
+        )
     parts = [out, *(out.with_suffix(suffix) for suffix in SHAPEFILE_PARTS if name == "shp")]
     inputs = list(inputs)
     for part in parts:
         refuse_input(part, inputs)
-        refuse_existing(part, overwrite)
+        refuse_existing(part, overwrite or extend)
     _refuse_unreplaceable(out, name)
     _refuse_unplaced(out, name, headers)
+    if classes and name in FOLDER_FORMATS:
+        label_files.check_classes(classes, name)
 
 
 def refuse_input(out: Path, inputs: Iterable[str | Path]) -> None:
@@ -103,8 +111,13 @@ def open_writer(
     scored: bool = True,
     oriented: bool = False,
     points: bool = False,
+    extend: bool = False,
 ) -> Iterator[Writer]:
-    """Collect objects, and write `out` once the block ends without error. It is replaced: see `check_output`."""
+    """Collect objects, and write `out` once the block ends without error. Call `check_output` first.
+
+    An existing output is replaced. With `extend` it is added to as it stands, edits and all, and a scene that is
+    reported again takes its row in the table of scenes.
+    """
     out = Path(out)
     name = output_format(out, to)
     contents = Contents(tuple(classes), scored, oriented, points)
@@ -112,10 +125,24 @@ def open_writer(
     with replacing(out) as draft, tempfile.TemporaryFile(dir=draft.parent) as file:
         spool = Spool(file, oriented)
         yield Writer(out, name, spool)
-        layer = Layer(replace(contents, flagged=spool.flagged), spool)
+        layer = Layer(replace(contents, flagged=spool.flagged), spool, out if extend and out.exists() else None)
         _refuse_unreplaceable(out, name)  # again, since a scan can take hours
         _write(layer, name, draft, out)
         _clear_earlier(out, name, draft)
+
+
+def scanned_scenes(out: str | Path, to: str | None = None) -> dict[str, str]:
+    """The scenes that an existing output holds in full, each with its `SceneReport.settings`."""
+    out = Path(out)
+    if output_format(out, to) == "gpkg":
+        rows = geopackage.read_scenes(out)
+    else:
+        rows = scenes.read_csv(out) if scenes.beside(out).exists() else None
+    if rows is None:
+        raise SkyspotError(
+            f"{out} has no table of scenes to tell what was scanned. Choose another name, or give --overwrite."
+        )
+    return {row["image"]: row["settings"] or "" for row in rows if row["status"] == "scanned"}
 
 
 def _write(layer: Layer, name: str, draft: Path, out: Path) -> None:
@@ -132,7 +159,7 @@ def _write(layer: Layer, name: str, draft: Path, out: Path) -> None:
             arrow.WRITERS[name](layer, draft)
         case _:
             label_files.write(layer, draft, name)
-    if name != "gpkg" and any(scene.report for scene in layer.spool.scenes):
+    if name != "gpkg" and layer.reported:
         scenes.write_csv(layer, scenes.beside(draft))
 
 

@@ -1,7 +1,9 @@
 """The formats that are written from Arrow batches: GeoParquet directly, FlatGeobuf and Shapefile through GDAL."""
 
 import json
+import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,6 +14,7 @@ from skyspot.formats.layers.spool import BATCH_ROWS
 from skyspot.formats.layers.table import TEXT_COLUMNS, Layer, printable, to_wkb
 
 SHAPEFILE_TEXT_BYTES = 254
+CUT_SHORT = "it was cut short"
 
 
 def write_geoparquet(layer: Layer, path: Path) -> None:
@@ -35,6 +38,7 @@ def write_geoparquet(layer: Layer, path: Path) -> None:
 
 def write_flatgeobuf(layer: Layer, path: Path) -> None:
     _write_through_gdal(layer, path, "FlatGeobuf", {})
+    _check_last_feature(layer, path)
 
 
 def write_shapefile(layer: Layer, path: Path) -> None:
@@ -42,13 +46,13 @@ def write_shapefile(layer: Layer, path: Path) -> None:
         if len(text.encode()) > SHAPEFILE_TEXT_BYTES:
             raise SkyspotError(f"{path.name}: the name '{text}' is too long for a Shapefile. Write a .gpkg file.")
     _write_through_gdal(layer, path, "ESRI Shapefile", {"ENCODING": "UTF-8"})
+    _check_shapefile_lengths(path)
 
 
 def _write_through_gdal(layer: Layer, path: Path, driver: str, options: dict[str, str]) -> None:
     import pyogrio
     from pyogrio.errors import DataLayerError, DataSourceError
 
-    count = sum(scene.count for scene in layer.spool.scenes)
     try:
         pyogrio.write_arrow(
             pa.RecordBatchReader.from_batches(_schema(layer), _batches(layer)),
@@ -59,15 +63,38 @@ def _write_through_gdal(layer: Layer, path: Path, driver: str, options: dict[str
             crs=layer.crs,
             layer_options=options,
         )
-        # GDAL does not report every write that fails as it closes a file, so look for the last feature.
-        if count and not len(pyogrio.read_arrow(path, skip_features=count - 1)[1]):
-            raise OSError("it was cut short")
     except (DataLayerError, DataSourceError) as error:
         raise OSError(str(error)) from error
 
 
+# GDAL does not report every write that fails as it closes a file, so these two look at what it left.
+def _check_last_feature(layer: Layer, path: Path) -> None:
+    import pyogrio
+
+    count = sum(scene.count for scene in layer.spool.scenes)
+    with suppress(RuntimeError):  # the base of pyogrio's errors
+        if len(pyogrio.read_arrow(path, skip_features=max(count - 1, 0))[1]) == min(count, 1):
+            return
+    raise OSError(CUT_SHORT)
+
+
+def _check_shapefile_lengths(path: Path) -> None:
+    for suffix in (".shp", ".shx", ".dbf"):
+        part = path.with_suffix(suffix)
+        with part.open("rb") as file:
+            head = file.read(32).ljust(32, b"\xff")
+        if suffix == ".dbf":
+            records, head_bytes, record_bytes = struct.unpack_from("<IHH", head, 4)
+            stated_bytes = head_bytes + records * record_bytes + 1  # the end-of-file mark
+        else:
+            stated_bytes = 2 * struct.unpack_from(">I", head, 24)[0]
+        if part.stat().st_size != stated_bytes:
+            raise OSError(CUT_SHORT)
+
+
 def _schema(layer: Layer) -> pa.Schema:
-    fields = [(name, pa.string() if name in TEXT_COLUMNS else pa.float64()) for name in layer.contents.column_names]
+    types = layer.contents.column_types.items()
+    fields = [(name, pa.string() if name in TEXT_COLUMNS else pa.from_numpy_dtype(kind)) for name, kind in types]
     return pa.schema([*fields, ("geometry", pa.binary())])
 
 

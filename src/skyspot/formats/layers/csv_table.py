@@ -1,27 +1,28 @@
 """Objects as CSV, in pixels."""
 
-import re
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from skyspot.formats.layers.ground import LON_LAT, crs_of, place_points
-from skyspot.formats.layers.spreadsheet import guard
+from skyspot.formats.layers.spreadsheet import format_cell, read_rows, write_rows
 from skyspot.formats.layers.table import TEXT_COLUMNS, Columns, Layer
 from skyspot.geometry import Detections
 from skyspot.imagery import SceneHeader
 
 BOX = ("xmin", "ymin", "xmax", "ymax")
 CORNERS = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
-DECIMALS = {"score": 6, "lon": 8, "lat": 8, "length_m": 4, "width_m": 4, "area_m2": 4}
+DECIMALS = {"score": 6, "lon": 8, "lat": 8, "length_m": 4, "width_m": 4, "area_m2": 4, "flag": 0}
 OTHER_DECIMALS = 3
 
 
 def write(layer: Layer, path: Path) -> None:
     names = _column_names(layer)
-    with path.open("w", encoding="utf-8", newline="") as file:
-        file.write(",".join(names) + "\n")
+    if layer.extends:
+        names = _copy_widened(layer.extends, path, names)
+    else:
+        write_rows(path, names, [])
+    with path.open("a", encoding="utf-8", newline="") as file:
         for header, objects in layer.batches():
             columns = layer.contents.columns(header, objects) | _positions(header, objects)
             # One template for a whole batch is several times as fast as `csv.writer`.
@@ -29,7 +30,7 @@ def write(layer: Layer, path: Path) -> None:
             for name in names:
                 if name in TEXT_COLUMNS:
                     slots.append("%s")
-                    values.append([_cell(text) for text in columns[name]])
+                    values.append([format_cell(text) for text in columns[name]])
                 elif name in columns and not np.isnan(columns[name]).all():
                     slots.append(f"%.{DECIMALS.get(name, OTHER_DECIMALS)}f")
                     values.append(columns[name].tolist())
@@ -39,12 +40,21 @@ def write(layer: Layer, path: Path) -> None:
             file.writelines(template % row for row in zip(*values, strict=True))
 
 
+def _copy_widened(earlier: Path, path: Path, needed: list[str]) -> list[str]:
+    """Copy a table, adding any of the `needed` columns that it lacks, and return the names of its columns."""
+    rows = read_rows(earlier, required=("image", "class", *BOX))
+    names = next(rows)
+    added = [name for name in needed if name not in names]
+    write_rows(path, names + added, (row + [""] * len(added) for row in rows))
+    return names + added
+
+
 def _column_names(layer: Layer) -> list[str]:
     headers = [scene.header for scene in layer.spool.scenes]
     placed = any(map(crs_of, headers))
     measured = placed or any(header.pixel_size_m for header in headers)
     first = ["image", "class", "score"] if layer.contents.scored else ["image", "class"]
-    last = [name for name in layer.contents.column_names[len(first) :] if measured or name in TEXT_COLUMNS]
+    last = [name for name in layer.contents.column_types if name not in first and (measured or name == "flag")]
     return [*first, *BOX, *(CORNERS if layer.contents.oriented else ()), *(("lon", "lat") if placed else ()), *last]
 
 
@@ -53,10 +63,3 @@ def _positions(header: SceneHeader, objects: Detections) -> Columns:
     if crs_of(header):
         columns["lon"], columns["lat"] = place_points(objects.centers, header, LON_LAT).T
     return columns
-
-
-@lru_cache(maxsize=4096)
-def _cell(text: str) -> str:
-    # Semicolons and tabs are quoted too: some spreadsheets split there, and would run a formula that follows.
-    cell = guard(text)
-    return '"' + cell.replace('"', '""') + '"' if re.search(r'[,;"\t\r\n]', cell) else cell

@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 import shapely
 from pyproj import CRS, Geod, Transformer
+from pyproj.exceptions import ProjError
 
 from skyspot.imagery import SceneHeader
 
@@ -16,8 +17,12 @@ EDGE_PIECES = 64  # a straight edge curves in another CRS, so it is carried over
 
 @lru_cache(maxsize=128)
 def on_earth(crs: str) -> bool:
-    """Whether a CRS can be tied to longitude and latitude. A site's local grid cannot."""
-    return CRS(crs).geodetic_crs is not None
+    """Whether a CRS can be tied to longitude and latitude. A site's local grid cannot, nor can another planet's."""
+    try:
+        _transformer(crs, LON_LAT)
+    except ProjError:
+        return False
+    return True
 
 
 def crs_of(header: SceneHeader) -> str | None:
@@ -53,7 +58,7 @@ def place_area(area_px: shapely.Geometry, header: SceneHeader, crs: str) -> shap
 
 def reproject_area(area: shapely.Geometry, source: str, target: str) -> shapely.MultiPolygon:
     """An area from one CRS to another; empty if the target does not reach it."""
-    if source != target and area.area:
+    if area.area:
         x1, y1, x2, y2 = area.bounds
         area = shapely.segmentize(area, max(x2 - x1, y2 - y1) / EDGE_PIECES)
         area = shapely.transform(area, lambda points: reproject_points(points, source, target))
@@ -98,7 +103,8 @@ def _mended(area: shapely.Geometry, crs: str) -> shapely.MultiPolygon:
     points = shapely.get_coordinates(area)
     if not len(points) or not np.isfinite(points).all():
         return shapely.MultiPolygon()
-    if in_degrees(crs) and np.ptp(points[:, 0]) > 180 > np.ptp(points[:, 0] % 360):
+    x = points[:, 0]
+    if in_degrees(crs) and max(np.ptp(x), x.max()) > 180 > np.ptp(x % 360):
         whole = _valid(shapely.transform(area, lambda xy: np.column_stack([xy[:, 0] % 360, xy[:, 1]])))
         beyond = shapely.transform(whole & shapely.box(180, -90, 360, 90), lambda xy: xy - (360, 0))
         area = beyond | (whole & shapely.box(0, -90, 180, 90))

@@ -1,6 +1,7 @@
 """Detections in the formats of benchmarks and labelling tools, through each format's own module."""
 
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
 
@@ -10,8 +11,14 @@ from skyspot.geometry import Detections
 
 
 def write(layer: Layer, path: Path, format_name: str) -> None:
-    module = import_module(f"skyspot.formats.{format_name}")
-    module.write(_images(layer), layer.contents.classes, path, scored=layer.contents.scored)
+    scored = layer.contents.scored and format_name != "yolo"  # labelling tools reject a line with a sixth field
+    import_module(f"skyspot.formats.{format_name}").write(_images(layer), layer.contents.classes, path, scored=scored)
+
+
+def check_classes(classes: Sequence[str], format_name: str) -> None:
+    """Let a format refuse class names that it cannot hold, by writing it with no images."""
+    with tempfile.TemporaryDirectory() as folder:
+        import_module(f"skyspot.formats.{format_name}").write([], classes, Path(folder) / "trial", scored=True)
 
 
 def _images(layer: Layer) -> Iterator[LabelledImage]:

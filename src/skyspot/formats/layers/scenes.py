@@ -7,7 +7,7 @@ from pathlib import Path
 import shapely
 
 from skyspot.formats.layers.ground import LON_LAT, area_km2, crs_of, place_area
-from skyspot.formats.layers.spreadsheet import write_rows
+from skyspot.formats.layers.spreadsheet import read_rows, write_rows
 from skyspot.formats.layers.table import Layer, printable
 
 LAYER_NAME = "scenes"
@@ -16,10 +16,12 @@ COLUMNS = {
     "status": "TEXT",
     "count": "INTEGER",
     "scanned_km2": "REAL",
-    "classes": "TEXT",
     "error": "TEXT",
+    "classes": "TEXT",  # a JSON list of those that were looked for
+    "settings": "TEXT",
 }
 FOOTPRINT_COLUMN = "WKT"  # the name by which GDAL and QGIS know a CSV file's geometry
+CSV_COLUMNS = (*COLUMNS, FOOTPRINT_COLUMN)
 
 
 def beside(out: Path) -> Path:
@@ -27,8 +29,12 @@ def beside(out: Path) -> Path:
     return out.with_name(f"{out.name}.scenes.csv")
 
 
+def reported_names(layer: Layer) -> set[str]:
+    return {printable(scene.header.name) for scene in layer.spool.scenes if scene.report}
+
+
 def rows(layer: Layer, crs: str) -> Iterator[tuple[tuple[object, ...], shapely.MultiPolygon | None]]:
-    """Each reported scene's `COLUMNS`, and its footprint in `crs`: the valid ground scanned, or a failed one's frame."""
+    """Each reported scene's `COLUMNS`, and its footprint in `crs`: the ground scanned, or a failed scene's frame."""
     classes = json.dumps(layer.contents.classes, ensure_ascii=False)
     for scene in layer.spool.scenes:
         header, report = scene.header, scene.report
@@ -46,10 +52,20 @@ def rows(layer: Layer, crs: str) -> Iterator[tuple[tuple[object, ...], shapely.M
             km2 = area_px.area * header.pixel_size_m[0] * header.pixel_size_m[1] / 1e6
         tally = (scene.count, km2) if scanned else (None, None)
         error = report.error and printable(report.error)
-        yield (printable(header.name), report.status, *tally, classes, error), footprint
+        yield (printable(header.name), report.status, *tally, error, classes, report.settings), footprint
 
 
 def write_csv(layer: Layer, path: Path) -> None:
     """Footprints are in longitude and latitude."""
-    table = ((*values, shapely.to_wkt(footprint, rounding_precision=9)) for values, footprint in rows(layer, LON_LAT))
-    write_rows(path, [*COLUMNS, FOOTPRINT_COLUMN], table)
+    table: list[list[object]] = []
+    if layer.extends:
+        renewed = reported_names(layer)
+        table += [[row[name] for name in CSV_COLUMNS] for row in read_csv(layer.extends) if row["image"] not in renewed]
+    table += [[*values, shapely.to_wkt(footprint, rounding_precision=9)] for values, footprint in rows(layer, LON_LAT)]
+    write_rows(path, CSV_COLUMNS, table)
+
+
+def read_csv(out: Path) -> list[dict[str, str]]:
+    """The table beside the output `out`."""
+    names, *table = read_rows(beside(out), required=CSV_COLUMNS)
+    return [dict(zip(names, row, strict=True)) for row in table]

@@ -25,6 +25,7 @@ class SceneReport:
     count: int = 0
     scanned_area: shapely.Geometry | None = None
     error: str | None = None
+    settings: str = ""  # what the scan depended on, for a later one that resumes it
 
 
 @dataclass

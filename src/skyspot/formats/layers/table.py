@@ -3,20 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from pyproj import CRS
 
+from skyspot.errors import SkyspotError
 from skyspot.formats.layers.ground import LON_LAT, crs_of, in_degrees, place_points, sides_m
 from skyspot.formats.layers.spool import Spool
-from skyspot.geometry import Detections, Flag
+from skyspot.geometry import Detections
 from skyspot.imagery import SceneHeader
 
-TEXT_COLUMNS = ("image", "class", "flag")
-FLAG_NAMES = np.array(["+".join(str(flag.name).lower() for flag in Flag(bits)) for bits in range(2 ** len(Flag))], "O")
+TEXT_COLUMNS = ("image", "class")
 
 Columns = dict[str, np.ndarray]
-"""(N,) arrays by name: objects for `TEXT_COLUMNS`, and otherwise float64, with NaN for a blank."""
+"""(N,) arrays by name: objects for `TEXT_COLUMNS`, and otherwise numbers, with NaN for a blank."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,9 @@ class Contents:
         return "Point" if self.points else "Polygon"
 
     @cached_property
-    def column_names(self) -> list[str]:
-        return list(self.columns(SceneHeader("", 0, 0, None, None), Detections()))
+    def column_types(self) -> dict[str, np.dtype]:
+        columns = self.columns(SceneHeader("", 0, 0, None, None), Detections())
+        return {name: column.dtype for name, column in columns.items()}
 
     def columns(self, header: SceneHeader, objects: Detections) -> Columns:
         columns = {
@@ -51,7 +53,7 @@ class Contents:
         if not self.points:
             columns |= _measures(header, objects, self.oriented)
         if self.flagged:
-            columns["flag"] = FLAG_NAMES[objects.flags]
+            columns["flag"] = objects.flags.astype(np.int32)
         return columns
 
     def shapes(self, header: SceneHeader, objects: Detections, crs: str) -> np.ndarray:
@@ -72,10 +74,16 @@ class Contents:
 
 @dataclass(frozen=True)
 class Layer:
-    """All that goes into one output."""
+    """All that goes into one output. `extends` is an earlier output, whose rows come first, as they now stand."""
 
     contents: Contents
     spool: Spool
+    extends: Path | None = None
+
+    @property
+    def reported(self) -> bool:
+        """Whether there is a table of scenes to write."""
+        return self.extends is not None or any(scene.report for scene in self.spool.scenes)
 
     @cached_property
     def crs(self) -> str:
@@ -91,7 +99,13 @@ class Layer:
     def features(self, crs: str) -> Iterator[tuple[Columns, np.ndarray]]:
         """Batches of columns, each with its `Contents.shapes`."""
         for header, objects in self.batches():
-            yield self.contents.columns(header, objects), self.contents.shapes(header, objects, crs)
+            shapes = self.contents.shapes(header, objects, crs)
+            if not np.isfinite(shapes).all():
+                raise SkyspotError(
+                    f"{header.name} lies beyond the reach of the layer's CRS, {CRS(crs).name}. "
+                    "Check its georeferencing, or write it to a layer of its own."
+                )
+            yield self.contents.columns(header, objects), shapes
 
 
 def to_wkb(shapes: np.ndarray, prefix: bytes = b"") -> list[bytes]:

@@ -1,0 +1,53 @@
+"""One look for every picture, and one way to save it."""
+
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from skyspot.errors import SkyspotError
+from skyspot.files import refuse_existing, replacing
+from skyspot.formats.layers.colors import CLASS_COLORS, class_color
+from skyspot.formats.writing import refuse_input
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+INK = "#1F2933"
+MUTED = "#66717E"
+NO_DATA = "#E4E7EB"
+DPI = 150
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
+
+STYLE: Any = {
+    "text.parse_math": False,  # a class named "$5 to $10" is text
+    "text.usetex": False,
+    "text.color": INK,
+    "font.size": 10,
+    "figure.facecolor": "white",
+    "figure.dpi": DPI,
+    "axes.edgecolor": MUTED,
+    "axes.linewidth": 0.6,
+    "legend.frameon": False,
+}
+"""Build figures inside `matplotlib.rc_context(STYLE)`."""
+
+
+def class_look(index: int) -> dict[str, Any]:
+    """A class's colour, with dashes once the colours have all been used."""
+    dashes = ("solid", (0, (3, 1.5)), (0, (1, 1)))
+    return {"edgecolor": class_color(index), "linestyle": dashes[index // len(CLASS_COLORS) % len(dashes)]}
+
+
+def check_picture(path: Path, *, inputs: Iterable[str | Path] = (), overwrite: bool) -> None:
+    """Raise every refusal that can come before any work."""
+    if path.suffix.lower() not in PICTURE_SUFFIXES:
+        raise SkyspotError(f"{path}: a picture's name must end with one of {', '.join(PICTURE_SUFFIXES)}.")
+    refuse_input(path, inputs)
+    refuse_existing(path, overwrite)
+
+
+def save_picture(figure: "Figure", path: Path) -> None:
+    with replacing(path) as draft, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # the picture itself shows a stand-in
+        figure.savefig(draft, dpi=DPI)
