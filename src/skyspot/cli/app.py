@@ -6,6 +6,9 @@ import sys
 import typer
 
 from skyspot.cli.console import NoticeHandler, messages
+from skyspot.cli.export import export
+from skyspot.cli.models import models
+from skyspot.cli.train import train
 from skyspot.errors import SkyspotError
 
 app = typer.Typer(
@@ -13,6 +16,10 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+
+app.command()(export)
+app.command()(models)
+app.command()(train)
 
 
 @app.callback()

@@ -16,7 +16,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from skyspot.errors import SkyspotError
-from skyspot.nn.layers import ACTIVATIONS, Conv
+from skyspot.nn.layers import Conv
+from skyspot.nn.mish import Mish
 from skyspot.spec.architecture import Architecture
 
 
@@ -68,7 +69,7 @@ class CTA(nn.Module):
         self.rows = TurnedFilter(channels, along_rows=True)
         self.columns = TurnedFilter(channels, along_rows=False)
         self.plain = Conv(channels, channels, 3, "none")
-        self.mish = ACTIVATIONS["mish"]()
+        self.mish = Mish()
         self.output = Conv(3 * channels, channels, 1, architecture.activation)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -8,12 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
+from skyspot.nn.mish import Mish
+
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "none": nn.Identity,
     "relu": partial(nn.ReLU, inplace=True),
     "leaky-relu": partial(nn.LeakyReLU, 0.1, inplace=True),
     "silu": nn.SiLU,
-    "mish": nn.Mish,
+    "mish": Mish,
 }
 
 

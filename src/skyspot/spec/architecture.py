@@ -1,12 +1,12 @@
 """What network to build and how to score its mistakes: flat switches, and the named presets."""
 
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
 from skyspot.errors import SkyspotError
+from skyspot.spec.overrides import with_overrides
 
 YOLO_BACKBONES = ("yolov7", "yolov7-tiny")
 STRIDES_PX = (4, 8, 16, 32)
@@ -112,17 +112,7 @@ class Architecture(BaseModel):
 
     def changed(self, settings: Mapping[str, object]) -> Self:
         """A copy with some fields replaced. Settings that make no sense raise `SkyspotError`."""
-        fields = type(self).model_fields
-        for key in settings:
-            if key not in fields:
-                known = get_close_matches(key, fields) or fields
-                raise SkyspotError(f"There is no network setting named {key}.\nTry one of: {', '.join(known)}.")
-        try:
-            return self.model_validate(self.model_dump() | dict(settings))
-        except ValidationError as error:
-            fault = error.errors()[0]
-            place = f"{fault['loc'][0]}={settings[str(fault['loc'][0])]}: " if fault["loc"] else ""
-            raise SkyspotError(place + fault["msg"].removeprefix("Value error, ")) from error
+        return with_overrides(self, settings)
 
     @model_validator(mode="after")
     def _check_levels(self) -> Self:
