@@ -3,7 +3,6 @@
 import hashlib
 import io
 import math
-import os
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -11,6 +10,7 @@ from queue import Empty, SimpleQueue
 import numpy as np
 
 from skyspot.inference import cache
+from skyspot.inference.instruction_set import cap_allows_bfloat16, instruction_cap
 from skyspot.inference.onnx_file import OnnxFile, read_onnx
 from skyspot.inference.telemetry import no_telemetry
 from skyspot.spec.metadata import damaged_model
@@ -40,7 +40,7 @@ class OpenVinoRuntime:
         engine_streams = math.ceil(cores / CORES_PER_STREAM)
         self.streams = 2 * engine_streams  # one tile runs while the next is prepared
         # OpenVINO leaves all that follows the last convolutions in float32, so bf16 never rounds a coordinate.
-        has_bf16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        has_bf16 = core.get_property("CPU", "INFERENCE_PRECISION_HINT") == ov.Type.bf16 and cap_allows_bfloat16()
         use_bf16 = has_bf16 and not exact and self.info.precision == "float32"
         settings = {
             "NUM_STREAMS": str(engine_streams),
@@ -84,7 +84,7 @@ def _compile(core: ov.Core, export: OnnxFile, dtype: np.dtype, settings: dict[st
 def _compile_cached(core: ov.Core, export: OnnxFile, dtype: np.dtype, settings: dict[str, str]) -> ov.CompiledModel:
     # One home folder may serve several kinds of machine.
     machine = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
-    causes = (export.checksum, dtype.name, settings, ov.get_version(), machine, os.environ.get("ONEDNN_MAX_CPU_ISA"))
+    causes = (export.checksum, dtype.name, settings, ov.get_version(), machine, instruction_cap())
     key = hashlib.sha256(repr(causes).encode()).hexdigest()
     if stored := cache.fetch(key):
         with suppress(RuntimeError):

@@ -1,10 +1,9 @@
 """Which device PyTorch computes on, and in which precision."""
 
-import os
-
 import torch
 
 from skyspot.errors import SkyspotError
+from skyspot.inference.instruction_set import cap_allows_bfloat16
 
 
 def pick_device(name: str | None = None) -> torch.device:
@@ -21,12 +20,12 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware itself computes in bf16. Emulated, it is several times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    if device.type != "cpu":
-        return False
-    # oneDNN does the convolutions, and obeys this cap on the instruction set whatever the processor has.
-    cap = os.environ.get("ONEDNN_MAX_CPU_ISA", os.environ.get("DNNL_MAX_CPU_ISA", "DEFAULT")).upper()
-    allowed = cap in ("ALL", "DEFAULT") or any(name in cap for name in ("BF16", "FP16", "AMX", "AVX10"))
-    return allowed and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+    return (
+        device.type == "cpu"
+        and torch.backends.mkldnn.is_available()
+        and torch.cpu._is_avx512_bf16_supported()
+        and cap_allows_bfloat16()
+    )
 
 
 def autocast(device: torch.device) -> torch.autocast:

@@ -2,7 +2,9 @@
 
 import hashlib
 import io
+import logging
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +27,9 @@ SCORE_TOLERANCE = 0.001
 # Height and width. Both differ, so that a size which tracing froze into the graph fails the check.
 _TRACED_PX = (64, 96)
 _CHECKED_PX = (160, 128)
+_ROUNDING_MARGIN = 4
+
+log = logging.getLogger(__name__)
 
 
 class _Graph(nn.Module):
@@ -36,6 +41,10 @@ class _Graph(nn.Module):
 
     def forward(self, levels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         return self.network.decode(self.network(levels.permute(CHANNELS_FIRST)))
+
+    def run(self, levels: np.ndarray) -> list[np.ndarray]:
+        """As a `Runtime` does, but always in float32."""
+        return [output[0].numpy() for output in self(torch.from_numpy(levels)[None].float())]
 
 
 def export_onnx(network: Network, info: ModelInfo, path: Path) -> None:
@@ -81,15 +90,26 @@ def _trace(graph: _Graph, bands: int) -> onnx.ModelProto:
 
 def _check(graph: _Graph, runtime: OpenVinoRuntime, path: Path) -> None:
     levels = np.random.default_rng(0).integers(0, 256, (*_CHECKED_PX, runtime.info.bands), dtype=np.uint8)
-    with torch.no_grad():
-        expected = [output[0].numpy() for output in graph(torch.from_numpy(levels)[None].float())]
-    box_error_px, score_error = (
-        np.abs(got - wanted).max() if got.shape == wanted.shape else np.inf
-        for got, wanted in zip(runtime(levels), expected, strict=True)
+    expected = graph.run(levels)
+    errors = _differences(runtime(levels), expected)
+    allowed = np.array([BOX_TOLERANCE_PX, SCORE_TOLERANCE])
+    if (errors <= allowed).all():
+        return
+    verdict = (
+        f"the export differs from PyTorch by {errors[0]:.3g} px in boxes and {errors[1]:.3g} in scores, "
+        f"where {BOX_TOLERANCE_PX} and {SCORE_TOLERANCE} are the limits"
     )
-    if not (box_error_px <= BOX_TOLERANCE_PX and score_error <= SCORE_TOLERANCE):  # NaN fails too
+    # A deep network that has hardly trained magnifies rounding so much that PyTorch does not agree with itself.
+    rounding = _differences(graph.run(levels * (1 + np.finfo(np.float32).eps)), expected)
+    if not (errors <= allowed + _ROUNDING_MARGIN * rounding).all():  # NaN fails too
         raise SkyspotError(
-            f"{path} was not written: the export differs from PyTorch by {box_error_px:.3g} px in boxes and "
-            f"{score_error:.3g} in scores, where {BOX_TOLERANCE_PX} and {SCORE_TOLERANCE} are allowed.\n"
+            f"{path} was not written: {verdict}.\n"
             "The weights still detect through PyTorch: give their .safetensors file as the model."
         )
+    log.warning("%s: %s. Rounding alone moves this network as much; it may need longer training.", path, verdict)
+
+
+def _differences(got: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> np.ndarray:
+    """The largest difference in boxes, and in scores."""
+    pairs = zip(got, expected, strict=True)
+    return np.array([np.abs(one - other).max() if one.shape == other.shape else np.inf for one, other in pairs])

@@ -6,6 +6,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
+from skyspot.errors import SkyspotError
 from skyspot.files import replacing
 from skyspot.nn.network import Network
 from skyspot.spec.metadata import METADATA_KEY, ModelInfo, damaged_model, parse_info
@@ -34,7 +35,10 @@ def load_weights(path: Path) -> tuple[Network, ModelInfo]:
     tensors, info = read_tensors(path)
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise damaged_model(path, "some of its weights are not finite")
-    network = Network(info.architecture, len(info.classes), info.bands)
+    try:
+        network = Network(info.architecture, len(info.classes), info.bands)
+    except SkyspotError as error:
+        raise SkyspotError(f"{path} names a network that cannot be built: {error}") from error
     try:
         network.load_state_dict(tensors)
     except RuntimeError as error:

@@ -31,7 +31,7 @@ class ModelInfo(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = Field(default=FORMAT_VERSION, ge=1)
     architecture: Architecture
     classes: tuple[str, ...] = Field(min_length=1)
     input: InputProfile
