@@ -5,7 +5,11 @@ import sys
 
 import typer
 
+from skyspot.cli.ablate import ablate
 from skyspot.cli.console import NoticeHandler, messages
+from skyspot.cli.detect import detect
+from skyspot.cli.count import count
+from skyspot.cli.demo import demo
 from skyspot.cli.export import export
 from skyspot.cli.models import models
 from skyspot.cli.train import train
@@ -19,7 +23,11 @@ app = typer.Typer(
 
 app.command()(export)
 app.command()(models)
+app.command()(demo)
 app.command()(train)
+app.command()(detect)
+app.command()(ablate)
+app.command()(count)
 
 
 @app.callback()

@@ -16,15 +16,16 @@ from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from skyspot.formats.layers.table import printable
 from skyspot.geometry import Detections, intersections
 from skyspot.imagery import Scene, Tile, Window
+from skyspot.imagery.bands import RGB
 from skyspot.report.style import DPI, INK, MUTED, NO_DATA, STYLE, class_look
 
 # Lengths on the page, in inches.
 MAP_WIDTH, MAP_HEIGHT, LEGEND_WIDTH, TITLE_HEIGHT, MARGIN, GAP, LEGEND_ROW = 10.0, 8.0, 2.4, 0.75, 0.25, 0.12, 0.24
-SMALLEST_BOX = 0.035  # anything smaller is drawn as a dot
+SMALLEST_BOX = 0.05  # anything smaller is drawn as a dot
 CLOSE_UP_BELOW = 0.13  # the median object's size that calls for close-ups
 
 CLOSE_UPS = "ABCD"
-CLOSE_UP_OBJECTS_ACROSS = 10
+CLOSE_UP_OBJECTS_ACROSS = 8
 LEGEND_ROWS = 24
 OUTLINES_PER_PATH = 2000  # the renderer fails on much longer paths
 
@@ -62,7 +63,8 @@ def draw_preview(scene: Scene, objects: Detections, classes: Sequence[str], *, p
         def panel(x: float, y: float, width: float, height: float, tile: Tile, window: Window) -> Axes:
             axes = figure.add_axes((x / size[0], y / size[1], width / size[0], height / size[1]), xticks=[], yticks=[])
             x1, y1, x2, y2 = window.bounds
-            axes.imshow(_colors(tile, limits), extent=(x1, x2, y2, y1), aspect="auto")
+            faded = bool(close_ups) and window is whole  # so that small marks stand out
+            axes.imshow(_colors(tile, limits, faded), extent=(x1, x2, y2, y1), aspect="auto")
             axes.set_autoscale_on(False)
             seen = objects[intersections(objects.boxes, np.array(window.bounds)) > 0]
             _draw_objects(axes, seen, width / window.width, points)
@@ -86,18 +88,19 @@ def draw_preview(scene: Scene, objects: Detections, classes: Sequence[str], *, p
 
 
 def _read(scene: Scene, window: Window, inches_per_px: float) -> Tile:
+    """The three bands to show, or the one, at no more than the page's resolution."""
     scale = min(1.0, inches_per_px * DPI)
-    return scene.read(window, size=(math.ceil(window.width * scale), math.ceil(window.height * scale)))
-
-
-def _shown_bands(tile: Tile) -> np.ndarray:
-    return tile.pixels[..., :3] if tile.pixels.shape[2] >= 3 else tile.pixels[..., :1]
+    tile = scene.read(window, size=(math.ceil(window.width * scale), math.ceil(window.height * scale)))
+    if scene.bands_chosen or not set(RGB) <= set(scene.band_names):
+        bands = [0, 1, 2] if len(scene.band_names) >= 3 else [0]
+    else:
+        bands = [scene.band_names.index(name) for name in RGB]
+    return Tile(tile.pixels[..., bands], tile.valid, window)
 
 
 def _display_limits(overview: Tile) -> tuple[float, float]:
     """The values to show as black and white."""
-    bands = _shown_bands(overview)
-    values = bands if overview.valid is None else bands[overview.valid]
+    values = overview.pixels if overview.valid is None else overview.pixels[overview.valid]
     if values.dtype == np.uint8 or not values.size:
         return 0, 255
     low, high = np.percentile(values, (0.5, 99.5))
@@ -106,10 +109,12 @@ def _display_limits(overview: Tile) -> tuple[float, float]:
     return low, high if high > low else low + 1
 
 
-def _colors(tile: Tile, limits: tuple[float, float]) -> np.ndarray:
+def _colors(tile: Tile, limits: tuple[float, float], faded: bool) -> np.ndarray:
     """(H, W, 3) uint8."""
     low, high = limits
-    levels = ((_shown_bands(tile).astype(np.float32) - low) / (high - low)).clip(0, 1) * np.ones(3, np.float32)
+    levels = ((tile.pixels.astype(np.float32) - low) / (high - low)).clip(0, 1) * np.ones(3, np.float32)
+    if faded:
+        levels = 0.55 * levels + 0.3 * levels.mean(axis=2, keepdims=True)
     if tile.valid is not None:
         levels[~tile.valid] = to_rgb(NO_DATA)
     return (levels * 255).round().astype(np.uint8)
