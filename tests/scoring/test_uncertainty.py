@@ -2,13 +2,14 @@ import math
 
 import numpy as np
 import pytest
+from scipy.stats import ttest_ind
 
 from skyspot.errors import SkyspotError
 from skyspot.geometry import Detections
 from skyspot.scoring.intervals import bootstrap, paired_bootstrap
 from skyspot.scoring.protocols import PROTOCOLS
 from skyspot.scoring.scores import score
-from skyspot.scoring.significance import paired_t_test
+from skyspot.scoring.significance import paired_t_test, welch_t_test
 
 # AP50 by class of YOLOv7 and of the improved model: Tables 5 and 6 of Zhao et al. (2024).
 DIOR = (
@@ -33,6 +34,14 @@ def test_the_t_test_at_its_edges():
     assert np.isnan(paired_t_test([1], [2])).all()
     with pytest.raises(SkyspotError, match="lists of 1 and 2"):
         paired_t_test([1], [1, 2])
+
+
+@pytest.mark.filterwarnings("error")
+def test_welchs_test_equals_scipys_and_is_quiet_at_its_edges():
+    a, b = [0.81, 0.84, 0.8], [0.7, 0.79, 0.75, 0.82]
+    assert welch_t_test(a, b) == pytest.approx(tuple(ttest_ind(a, b, equal_var=False)))
+    assert welch_t_test([0, 0], [0, 0]) == (0, 1)
+    assert np.isnan(welch_t_test([0.8], b)).all()
 
 
 def survey(images, objects=6, seed=0):

@@ -1,0 +1,189 @@
+"""Score a model, or anyone's detections, on labelled imagery."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skyspot.errors import SkyspotError
+from skyspot.formats.dataset import Dataset
+from skyspot.formats.kinship import TILE_NAME
+from skyspot.formats.options import ReadOptions
+from skyspot.formats.reading import read_dataset
+from skyspot.formats.results import read_detections
+from skyspot.formats.text import listed
+from skyspot.formats.trained_on import TrainedOn, held_out
+from skyspot.geometry import NO_CLASS, Detections, box_areas
+from skyspot.geometry.polygons import polygon_areas
+from skyspot.imagery import open_scene
+from skyspot.progress import Progress, silent
+from skyspot.scoring.class_names import match_classes
+from skyspot.scoring.intervals import Intervals, bootstrap
+from skyspot.scoring.protocols import Protocol, choose_protocol
+from skyspot.scoring.scenes import labelled_pixels, score_dataset
+from skyspot.scoring.scores import Scores
+from skyspot.scoring.truncation import signs_of_cutting
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Scores, with all that must be known to compare them with others.
+
+    Attributes:
+        source: The model or detections file.
+        split: Which part of the data was scored, in words.
+        dataset: That part.
+        intervals: 95% intervals on the means; None where the objects are all in one place.
+    """
+
+    source: str
+    split: str
+    dataset: Dataset
+    scores: Scores
+    intervals: Intervals | None
+
+    def __repr__(self) -> str:
+        return f"<Evaluation of {self.source} on {self.split}: {self.scores!r}>"
+
+    @property
+    def on_tiles(self) -> bool:
+        """Whether the images are named as tiles of larger scenes. Scores on the scenes would differ."""
+        return all(TILE_NAME.fullmatch(image.path.stem) for image in self.dataset.images)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            "split": self.split,
+            "on_tiles": self.on_tiles,
+            "official_protocol": self.dataset.protocol,
+            **self.scores.to_json(),
+            "intervals": None if self.intervals is None else asdict(self.intervals),
+        }
+
+
+def evaluate(
+    data: str | Path,
+    model: str | Path | None = None,
+    *,
+    detections: str | Path | None = None,
+    split: str | None = None,
+    protocol: str | None = None,
+    max_detections: int | None = None,
+    device: str | None = None,
+    progress: Progress = silent,
+    **reading: Any,
+) -> Evaluation:
+    """Score either a model or a file of detections.
+
+    Args:
+        data: The labelled imagery.
+        model: A run folder or model file. It runs as `detect` runs it, down to a score that does not cut the curve.
+        detections: Results from any tool: skyspot's CSV or layers, COCO results, or a folder of DOTA or VisDrone files.
+        split: "train", "val", "test" or "all". By default the declared validation split, or else all that the model
+            did not train on.
+        protocol: A benchmark's rules. By default COCO's matching with no cap, or distance between centers for points.
+        max_detections: A cap in place of the protocol's own.
+        reading: Any of `ReadOptions`, such as `labels=`. With `oriented=True`, overlap is that of polygons.
+    """
+    if model is not None and detections is not None:
+        raise SkyspotError("Both a model and --detections were given. Give the one that is to be scored.")
+    read = ReadOptions(**reading)
+
+    def rules(points: bool) -> Protocol:
+        return choose_protocol(protocol, points=points, oriented=read.oriented, max_detections=max_detections)
+
+    rules(points=False)  # a mistyped name is refused before any work
+    if detections is not None:
+        whole = read_dataset(data, read)
+        chosen, (dataset, part) = rules(whole.points), _part_to_score(whole, (), split)
+        found = _read_results(Path(detections), whole, dataset, chosen)
+    elif model is not None:
+        from skyspot.api.models import open_model
+        from skyspot.inference.datasets import find_in_dataset
+        from skyspot.inference.finder import Finder
+
+        runtime, info = open_model(model, device)
+        whole = read_dataset(data, read)
+        chosen, (dataset, part) = rules(whole.points or info.points), _part_to_score(whole, info.trained_on, split)
+        labels = match_classes(info.classes, dataset)
+        found = find_in_dataset(Finder(runtime, info), dataset, bands=read.bands, gsd_m=read.gsd_m, progress=progress)
+        found = [_by_score(objects.replace(labels=labels[objects.labels])) for objects in found]
+        found = [objects[objects.labels != NO_CLASS] for objects in found]
+    else:
+        raise SkyspotError("There is nothing to score. Give a model with -m, or a results file with --detections.")
+
+    progress("Scoring", 1)
+    scores = score_dataset(dataset, found, chosen, area_km2=_area_km2(dataset, read.gsd_m))
+    _give_notices(scores, dataset)
+    return Evaluation(str(model or detections), part, dataset, scores, bootstrap(scores))
+
+
+def _part_to_score(whole: Dataset, trained_on: Sequence[TrainedOn], split: str | None) -> tuple[Dataset, str]:
+    dataset, part = held_out(whole, trained_on, split)
+    if not dataset.target_count:
+        log.warning("There are no labelled objects in %s, so only the false alarms mean anything.", part)
+    return dataset, part
+
+
+def _read_results(path: Path, whole: Dataset, dataset: Dataset, protocol: Protocol) -> list[Detections]:
+    by_image = read_detections(path, whole)
+    found = [by_image[image.name] for image in dataset.images]
+    for sign in signs_of_cutting(found, protocol):
+        log.warning("%s %s", path, sign)
+    if protocol.cap_per_class:
+        return found
+    if not path.is_dir():
+        return [_by_score(objects) for objects in found]
+    if any((np.diff(objects.scores) > 0).any() for objects in found):
+        log.warning(
+            "%s is not sorted by falling score. As in the official toolkit, a cap keeps each file's first lines, "
+            "not its best. Sort the files before you submit them.",
+            path,
+        )
+    return found
+
+
+def _by_score(found: Detections) -> Detections:
+    """As a submission lists them: a cap over all classes keeps the first."""
+    return found[np.argsort(-found.scores, kind="stable")]
+
+
+def _area_km2(dataset: Dataset, gsd_m: float | None) -> float | None:
+    """The labelled ground of all images, or None unless every one has a known pixel size."""
+    total_m2 = 0.0
+    for image in dataset.images:
+        if not image.path.is_file():
+            return None
+        with open_scene(image.path, name=image.name, gsd_m=gsd_m or image.gsd_m) as scene:
+            pixel_size_m = scene.header.pixel_size_m
+        if pixel_size_m is None:
+            return None
+        total_m2 += labelled_pixels(image) * pixel_size_m[0] * pixel_size_m[1]
+    return total_m2 / 1e6
+
+
+def _give_notices(scores: Scores, dataset: Dataset) -> None:
+    protocol, matcher = scores.protocol, scores.matcher
+    if matcher.over_cap:
+        log.warning(
+            "The cap of %d left %s detections unscored. --max-detections changes it.",
+            protocol.max_detections,
+            f"{matcher.over_cap:,}",
+        )
+    if protocol.overlap == "polygon" and _slanted(matcher.truth) and len(matcher.found) and not _slanted(matcher.found):
+        log.warning("The detections are upright boxes, which overlap slanted objects poorly under --oriented.")
+    if protocol.overlap == "box" and dataset.rotated:
+        log.info("The labels are rotated, and are scored by their upright boxes. --oriented scores their polygons.")
+    if scores.objects and (empty := [name for name, row in scores.classes.items() if not row.objects]):
+        log.info("Left out of the means, having no objects here: %s.", listed(empty))
+    if dataset.protocol not in (None, protocol.name):
+        log.info("Published scores on this kind of data set use --protocol %s.", dataset.protocol)
+
+
+def _slanted(objects: Detections) -> bool:
+    return not np.allclose(polygon_areas(objects.outlines), box_areas(objects.boxes))
