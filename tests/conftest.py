@@ -15,3 +15,11 @@ def sample_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("SKYSPOT_SAMPLE_DATA does not name a folder of sample imagery")
     return Path(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keep compiled models out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SKYSPOT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

@@ -10,6 +10,7 @@ from skyspot.cli.console import NoticeHandler, messages
 from skyspot.cli.detect import detect
 from skyspot.cli.count import count
 from skyspot.cli.demo import demo
+from skyspot.cli.evaluate import evaluate
 from skyspot.cli.export import export
 from skyspot.cli.models import models
 from skyspot.cli.train import train
@@ -21,6 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+app.command()(evaluate)
 app.command()(export)
 app.command()(models)
 app.command()(demo)

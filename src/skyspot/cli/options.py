@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -10,3 +11,16 @@ Json = Annotated[bool, Option("--json", help="Leave only JSON on standard output
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. May be given many times.")
 ]
+
+# Of train and ablate.
+Minutes = Annotated[float | None, Option("--minutes", help="A bound on a run's time, validation and export included.")]
+Epochs = Annotated[float | None, Option("--epochs", help="A length in passes over the training imagery.")]
+Architecture = Annotated[
+    str | None, Option("--model", metavar="NAME", help="One of those that `skyspot models` lists.")
+]
+Recipe = Annotated[
+    str | None, Option("--recipe", metavar="NAME|FILE.toml", help="A paper's experiment, or your own file of settings.")
+]
+Val = Annotated[Path | None, Option("--val", metavar="DATA", help="Other data to validate on.")]
+Weights = Annotated[Path | None, Option("--weights", metavar="MODEL", help="A skyspot model to start from.")]
+Seed = Annotated[int | None, Option("--seed", help="Decides the first weights and the crops. Default: 0.")]

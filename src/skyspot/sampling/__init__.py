@@ -1,0 +1,1 @@
+"""Training crops, drawn on the fly from whole scenes, and their augmentation."""

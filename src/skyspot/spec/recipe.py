@@ -1,11 +1,15 @@
 """How to train. The defaults suit most data; the files in `recipes/` hold the papers' experiments."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
-from skyspot.spec.overrides import read_toml
+from skyspot.spec.architecture import DEFAULT_ARCHITECTURE, Architecture, find_architecture
+from skyspot.spec.overrides import read_toml, refuse_unknown, with_overrides
+
+BUILT_IN = Path(__file__).with_name("recipes")
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0)]
@@ -68,6 +72,7 @@ class Recipe(BaseModel):
     keep: Literal["last", "best"] = "last"
     nms_iou: Share = 0.55
     quantize: bool = True
+    report_on: Literal["val", "test"] | None = None  # score all of this part at the end, not just a sample
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -79,9 +84,30 @@ class Recipe(BaseModel):
 
 
 def read_recipe(name: str | Path) -> dict[str, Any]:
-    """The settings in a recipe file: `Recipe` and `Architecture` fields, `model`, and those of the recipe it `extends`."""
-    settings = read_toml(name, Path(__file__).with_name("recipes"), "recipe")
-    if base := settings.pop("extends", None):
-        built_in = read_toml(base, Path(__file__).with_name("recipes"), "recipe")
-        return built_in | settings
-    return settings
+    """A recipe file's settings, over those of the built-in recipe that it `extends`."""
+    settings = read_toml(name, BUILT_IN, "recipe")
+    base = settings.pop("extends", None)
+    return settings if base is None else read_recipe(BUILT_IN / f"{base}.toml") | settings
+
+
+def resolve(
+    model: str | None, recipe: str | Path | None, overrides: Mapping[str, Any], start: Architecture | None = None
+) -> tuple[Architecture, Recipe]:
+    """Combine a preset, a recipe file and the user's own changes, each over the one before.
+
+    Args:
+        start: The architecture of the weights that training starts from, which serves where nothing names another.
+    """
+    settings = read_recipe(recipe) if recipe else {}
+    named = settings.pop("model", None)
+    named = model or named
+    architecture = start if start and not named else find_architecture(named or DEFAULT_ARCHITECTURE)
+    switches = Architecture.model_fields.keys()
+    refuse_unknown([*settings, *overrides], [*switches, *Recipe.model_fields])
+    if not architecture.anchored and "loss" not in settings | dict(overrides):
+        settings.pop("anchors", None)  # a paper's recipe also serves an anchor-free network
+    settings |= overrides
+    return (
+        with_overrides(architecture, {key: value for key, value in settings.items() if key in switches}),
+        with_overrides(Recipe(), {key: value for key, value in settings.items() if key not in switches}),
+    )

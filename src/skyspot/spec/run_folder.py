@@ -5,3 +5,5 @@ EXPORT = "model.onnx"
 SETTINGS = "settings.json"
 HISTORY = "history.csv"
 STATE = "state.safetensors"
+SCORES = "scores.json"
+ALL_FILES = (STATE, EXPORT, WEIGHTS, SCORES, SETTINGS, HISTORY)

@@ -1,0 +1,3 @@
+from skyspot.cli.app import main
+
+main()

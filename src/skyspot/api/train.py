@@ -1,0 +1,70 @@
+"""Train a detector."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from skyspot.api.detect import Detector, load
+from skyspot.api.models import find_model
+from skyspot.errors import needs_train_extra
+from skyspot.formats.options import ReadOptions
+from skyspot.progress import Progress, silent
+from skyspot.training.job import Job, check_run_folder
+
+
+def train(
+    data: str | Path,
+    out: str | Path,
+    *,
+    minutes: float | None = None,
+    epochs: float | None = None,
+    model: str | None = None,
+    recipe: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    val: str | Path | None = None,
+    weights: str | Path | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: Progress = silent,
+    started: float | None = None,
+    **read: Any,
+) -> Detector:
+    """Train on labelled scenes, write the run to the folder `out`, and return its detector.
+
+    Args:
+        minutes: A bound on the whole call, validation and export included. The schedule stretches to fit.
+        epochs: Or a length in epochs; one is as many crops as cover the training imagery. With neither, the length
+            follows the data and the device.
+        model: An architecture's name; `skyspot-s` by default.
+        recipe: A built-in recipe's name, or a TOML file of settings.
+        settings: Changes to fields of the `Architecture` and the `Recipe`.
+        val: Other data to validate on.
+        weights: A skyspot model to start from.
+        resume: Go on from the last checkpoint in `out`. `minutes` and `epochs` count from the run's first start.
+        overwrite: Replace a run that is in `out` already.
+        started: The `time.monotonic()` from which `minutes` counts, if it is earlier than this call.
+        read: Fields of `ReadOptions`, such as `labels`, `aoi` and `bands`.
+    """
+    started = started or time.monotonic()
+    job = Job(
+        data=data,
+        val=val,
+        options=ReadOptions(**read),
+        model=model,
+        recipe=recipe,
+        settings=settings or {},
+        weights=find_model(weights).need_weights("--weights") if weights else None,
+        minutes=minutes,
+        epochs=epochs,
+        seed=seed,
+        device=device,
+    )
+    folder = Path(out)
+    resume = check_run_folder(folder, resume=resume, overwrite=overwrite)
+    with needs_train_extra("Training"):
+        from skyspot.training.start import run_job
+    run_job(job, folder, resume=resume, started=started, progress=progress)
+    return load(folder, device=device)

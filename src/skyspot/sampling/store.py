@@ -1,0 +1,100 @@
+"""The training images as the model sees them: in memory as far as a budget allows, and otherwise read by window."""
+
+from collections import OrderedDict
+from contextlib import ExitStack
+
+import numpy as np
+import shapely
+
+from skyspot.formats.dataset import Dataset, LabelledImage
+from skyspot.formats.options import ReadOptions
+from skyspot.geometry import Detections
+from skyspot.imagery import InputProfile, Scene, Tile, View, Window, open_scene
+
+MOST_OPEN_FILES = 16
+
+
+def open_image(image: LabelledImage, options: ReadOptions) -> Scene:
+    return open_scene(image.path, bands=options.bands, gsd_m=options.gsd_m or image.gsd_m)
+
+
+class Store(ExitStack):
+    """Reads windows in working pixels. Ground outside an image's labelled area comes back blank and invalid.
+
+    Crops are drawn at random, so no image is likelier than another to be needed soon. The cache therefore keeps what
+    came first and evicts nothing.
+
+    Attributes:
+        scales: (images, 2) working pixels per scene pixel, along x and y.
+        extents: (images, 4) the whole working pixels around each labelled area: x1, y1, x2, y2.
+        objects: Each image's labels, in working pixels.
+        targets: All the objects to learn, in one table; `target_images` has the index of each one's image.
+    """
+
+    def __init__(self, dataset: Dataset, profile: InputProfile, options: ReadOptions, cache_mb: float) -> None:
+        super().__init__()
+        self.images, self.profile, self._options = dataset.images, profile, options
+        self._room_bytes = cache_mb * 2**20
+        self._cached: dict[int, Tile] = {}
+        self._open: OrderedDict[int, tuple[Scene, View]] = OrderedDict()
+        self.callback(self._close_files, keep=0)
+
+        frames = np.array([(*view.scale, view.width, view.height) for view in map(self._view, range(len(self.images)))])
+        self.scales, sizes = frames[:, :2], frames[:, 2:]
+        bounds = np.array([image.ground.bounds for image in self.images]) * np.tile(self.scales, 2)
+        starts, ends = np.floor(bounds[:, :2]).clip(0, sizes - 1), np.ceil(bounds[:, 2:]).clip(1, sizes)
+        self.extents = np.hstack([starts, ends]).astype(int)
+
+        self.objects = [image.objects.moved(scale) for image, scale in zip(self.images, self.scales, strict=True)]
+        targets = [objects[objects.flags == 0] for objects in self.objects]
+        self.targets = Detections.concatenate(targets)
+        self.target_images = np.repeat(np.arange(len(targets)), [len(objects) for objects in targets])
+
+    def read(self, index: int, bounds: np.ndarray) -> Tile:
+        """The part of `bounds` (x1, y1, x2, y2) that lies in an image's extent; at least one pixel of it."""
+        start, end = self.extents[index].reshape(2, 2)
+        x1, y1 = np.floor(bounds[:2]).clip(start, end - 1).astype(int).tolist()
+        x2, y2 = np.ceil(bounds[2:]).clip((x1 + 1, y1 + 1), end).astype(int).tolist()
+        window = Window(x1, y1, x2 - x1, y2 - y1)
+        whole = self._cached.get(index) or self._cache(index)
+        if whole is None:
+            return self._read_labelled(index, window)
+        part = np.s_[y1 - start[1] : y2 - start[1], x1 - start[0] : x2 - start[0]]
+        return Tile(whole.pixels[part], None if whole.valid is None else whole.valid[part], window)
+
+    def _cache(self, index: int) -> Tile | None:
+        x1, y1, x2, y2 = self.extents[index].tolist()
+        size_bytes = (
+            (x2 - x1) * (y2 - y1) * (len(self.profile.band_names) * (1 if self.profile.dtype == "uint8" else 4) + 1)
+        )
+        if size_bytes > self._room_bytes:
+            return None
+        self._room_bytes -= size_bytes
+        self._cached[index] = self._read_labelled(index, Window(x1, y1, x2 - x1, y2 - y1))
+        self._open.pop(index)[0].close()
+        return self._cached[index]
+
+    def _read_labelled(self, index: int, window: Window) -> Tile:
+        tile = self._view(index).read(window)
+        area = self.images[index].area
+        if area is None:
+            return tile
+        from rasterio.features import rasterize
+
+        in_window = shapely.transform(area, lambda points: points * self.scales[index] - (window.x, window.y))
+        valid = rasterize([in_window], (window.height, window.width), dtype="uint8").view(bool)
+        if tile.valid is not None:
+            valid &= tile.valid
+        return Tile(tile.pixels * valid[..., None], valid, window)
+
+    def _view(self, index: int) -> View:
+        if index not in self._open:
+            self._close_files(keep=MOST_OPEN_FILES - 1)
+            scene = open_image(self.images[index], self._options)
+            self._open[index] = scene, View(scene, self.profile, training=True)
+        self._open.move_to_end(index)
+        return self._open[index][1]
+
+    def _close_files(self, keep: int) -> None:
+        while len(self._open) > keep:
+            self._open.popitem(last=False)[1][0].close()

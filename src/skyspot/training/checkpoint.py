@@ -1,0 +1,66 @@
+"""What a run writes to its folder as it goes, and reads back to resume."""
+
+import csv
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from skyspot.errors import SkyspotError
+from skyspot.files import replacing
+from skyspot.spec import run_folder
+from skyspot.spec.metadata import parse_info
+from skyspot.spec.settings import RunSettings
+
+INFO_KEY, RECORD_KEY = "skyspot-info", "skyspot-run"
+
+
+class RunRecord(BaseModel):
+    """All of a run's state that is not a tensor."""
+
+    settings: RunSettings
+    history: list[dict[str, float | int | None]] = []
+    elapsed_s: float = 0.0
+    setup_s: float = 0.0
+    validation_share: float | None = None  # of the validation ground; set once the speed is known
+    best_fitness: float = -1.0
+    finished: bool = False  # the schedule has run to its end
+
+
+def save_checkpoint(folder: Path, tensors: Mapping[str, Tensor], record: RunRecord) -> None:
+    """The state is one file, replaced whole. The settings and history beside it are copies for people to read."""
+    metadata = {INFO_KEY: record.settings.info.model_dump_json(), RECORD_KEY: record.model_dump_json()}
+    with replacing(folder / run_folder.STATE) as draft:
+        save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, draft, metadata)
+    save_readable(folder, record)
+
+
+def save_readable(folder: Path, record: RunRecord) -> None:
+    with replacing(folder / run_folder.SETTINGS) as draft:
+        draft.write_text(record.settings.model_dump_json(indent=2, exclude={"info": {"trained_on"}}), encoding="utf-8")
+    with replacing(folder / run_folder.HISTORY) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in record.history for key in row)))
+        writer.writeheader()
+        writer.writerows(record.history)
+
+
+def load_checkpoint(folder: Path) -> tuple[dict[str, Tensor], RunRecord]:
+    path = folder / run_folder.STATE
+    try:
+        with safe_open(path, framework="pt") as file:
+            metadata = file.metadata() or {}
+            parse_info(metadata.get(INFO_KEY), path)  # refuses a newer format by name
+            return file.get_tensors(), RunRecord.model_validate_json(metadata.get(RECORD_KEY, ""))
+    except (SafetensorError, OSError, ValidationError) as error:
+        raise SkyspotError(
+            f"{path} is missing or damaged, so the run cannot be resumed.\n"
+            f"To go on from its weights, train a new run with --weights {folder}."
+        ) from error
+
+
+def remove_files(folder: Path, names: Iterable[str]) -> None:
+    for name in names:
+        (folder / name).unlink(missing_ok=True)

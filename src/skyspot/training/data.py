@@ -1,0 +1,59 @@
+"""The parts of the data that a run trains, validates and reports on."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from skyspot.errors import SkyspotError
+from skyspot.formats.dataset import Dataset
+from skyspot.formats.reading import read_dataset
+from skyspot.formats.splits import Splits, split_dataset
+from skyspot.formats.tiling import tile_dataset
+from skyspot.formats.trained_on import TrainedOn, record_training, unseen
+from skyspot.spec.recipe import Recipe
+from skyspot.training.job import Job
+
+logger = logging.getLogger(__name__)
+
+
+def read_splits(job: Job, recipe: Recipe, earlier: Sequence[TrainedOn]) -> tuple[Splits, TrainedOn]:
+    """The three parts, and the record of the first. The split does not follow the run's seed, so that runs compare.
+
+    Args:
+        earlier: What the weights that the run starts from have trained on. None of it is scored.
+    """
+    options = replace(job.options, classes=job.options.classes or recipe.classes or ())
+    dataset = read_dataset(job.data, options)
+    if not dataset.target_count:
+        raise SkyspotError(f"{job.data} has no labelled objects, so there is nothing to learn. Check its labels.")
+    if job.val is None:
+        splits = split_dataset(dataset, recipe.split, resplit=recipe.resplit)
+    else:
+        val = read_dataset(job.val, options).with_classes(dataset.classes)
+        splits = Splits(
+            _part(dataset, "train"), _part(val, "val"), dataset.declared("test"), f"validating on {job.val}"
+        )
+
+    trained_on = record_training(splits.train)
+    seen = [*earlier, trained_on] if job.val else earlier
+    parts = [splits.train, unseen(splits.val, seen), unseen(splits.test, seen)]
+    for name, part in zip(("training", "validation"), parts, strict=False):
+        if not part.target_count:
+            raise SkyspotError(
+                f"{job.data}: no objects are left for {name} ({splits.description}; ground that the model trains on "
+                "is never scored). Label more, or give other images with --val."
+            )
+    if recipe.tile_px:
+        parts = [tile_dataset(part, recipe.tile_px, recipe.tile_overlap_px) for part in parts]
+    train, val, test = parts
+    logger.info("Training on %s and validating on %s: %s.", _describe(train), _describe(val), splits.description)
+    return Splits(train, val, test, splits.description), trained_on
+
+
+def _part(dataset: Dataset, split: str) -> Dataset:
+    declared = dataset.declared(split)
+    return declared if declared.images else dataset
+
+
+def _describe(dataset: Dataset) -> str:
+    return f"{dataset.target_count:,} objects in {len(dataset.images):,} image{'s' * (len(dataset.images) != 1)}"

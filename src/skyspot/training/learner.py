@@ -1,0 +1,126 @@
+"""A network that learns from batches: its optimiser, and the moving average of its weights that is shipped."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from skyspot.errors import SkyspotError
+from skyspot.nn.devices import autocast
+from skyspot.nn.network import Network
+from skyspot.sampling.crop import Crop
+from skyspot.spec.recipe import Recipe
+from skyspot.training.criterion import build_criterion
+from skyspot.training.targets import Targets
+
+MOST_BAD_STEPS = 10
+
+
+class Learner:
+    def __init__(self, network: Network, recipe: Recipe, device: torch.device, pretrained: bool) -> None:
+        if pretrained:
+            network.freeze()
+        self.network = network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.average: Network = copy.deepcopy(self.network).eval()
+        self.recipe, self.device = recipe, device
+        self.step = 0
+        self._criterion = build_criterion(self.network)
+        self._optimizer = _build_optimizer(self.network, recipe, pretrained)
+        self._moving, self._averaged = _changing_tensors(self.network), _changing_tensors(self.average)
+        self._bad_steps = 0
+
+    def learn(self, crops: Sequence[Crop], rate_share: float) -> dict[str, float]:
+        """Take one step, and return its losses by name; none if it had to be skipped."""
+        levels, targets = _to_tensors(crops, self.device)
+        with autocast(self.device):
+            raw = self.network(levels)
+        terms = self._criterion(raw, targets)
+        loss = torch.stack(list(terms.values())).sum()
+        self.step += 1
+        if not loss.isfinite():
+            self._skip(crops)
+            return {}
+        self._bad_steps = 0
+        loss.backward()
+        if self.step % self.recipe.accumulate == 0:
+            for group in self._optimizer.param_groups:
+                group["lr"] = group["full_rate"] * rate_share
+            self._optimizer.step()
+            self._optimizer.zero_grad()
+            self._update_average()
+        return {name: term.item() for name, term in terms.items()}
+
+    def state(self) -> dict[str, Tensor]:
+        """All that `restore` needs to go on exactly, between two optimiser steps."""
+        tensors = {f"network.{name}": tensor for name, tensor in self.network.state_dict().items()}
+        tensors |= {f"average.{name}": tensor for name, tensor in self.average.state_dict().items()}
+        for index, slots in self._optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer.{index}.{name}": tensor for name, tensor in slots.items()}
+        return tensors | {"step": torch.tensor(self.step)}
+
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        def below(prefix: str) -> dict[str, Tensor]:
+            return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+
+        self.network.load_state_dict(below("network."))
+        self.average.load_state_dict(below("average."))
+        parameters = [parameter for group in self._optimizer.param_groups for parameter in group["params"]]
+        for name, tensor in below("optimizer.").items():
+            index, slot = name.split(".")
+            parameter = parameters[int(index)]
+            # Fused optimisers walk memory in order, so each moment must be laid out like its parameter.
+            laid_out = torch.empty_like(parameter).copy_(tensor) if tensor.ndim else tensor.to(self.device)
+            self._optimizer.state[parameter][slot] = laid_out
+        self.step = int(tensors["step"])
+
+    @torch.no_grad()
+    def _update_average(self) -> None:
+        updates = self.step // self.recipe.accumulate
+        decay = self.recipe.ema_decay * (1 - math.exp(-updates / self.recipe.ema_ramp_steps))
+        torch._foreach_lerp_(self._averaged, self._moving, 1 - decay)
+
+    @torch.no_grad()
+    def _skip(self, crops: Sequence[Crop]) -> None:
+        self._bad_steps += 1
+        if self._bad_steps >= MOST_BAD_STEPS:
+            names = ", ".join(sorted({name for crop in crops for name in crop.images}))
+            raise SkyspotError(
+                f"The loss has not been finite for {MOST_BAD_STEPS} steps. The last batch came from: {names}.\n"
+                f"Check those images for extreme values, or lower the learning rate: --set rate={self.recipe.rate / 4:g}"
+            )
+        for statistic, averaged in zip(self.network.buffers(), self.average.buffers(), strict=True):
+            statistic.copy_(averaged)  # BatchNorm has taken in the bad batch already
+
+
+def _build_optimizer(network: Network, recipe: Recipe, pretrained: bool) -> torch.optim.Optimizer:
+    """Convolution kernels decay; biases, BatchNorm and implicit vectors do not."""
+    groups: dict[tuple[float, float], list[Tensor]] = {}
+    for name, parameter in network.named_parameters():
+        if parameter.requires_grad:
+            rate = recipe.rate * (recipe.pretrained_rate if pretrained and name.startswith("backbone.") else 1)
+            decay = recipe.weight_decay if name.endswith("weight") and parameter.ndim > 1 else 0.0
+            groups.setdefault((rate, decay), []).append(parameter)
+    listed = [{"params": group, "full_rate": rate, "weight_decay": decay} for (rate, decay), group in groups.items()]
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(listed, momentum=recipe.momentum, nesterov=True)
+    adam = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
+    return adam(listed, betas=(recipe.momentum, 0.999), fused=True)
+
+
+def _changing_tensors(network: Network) -> list[Tensor]:
+    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    return [*parameters, *(buffer for buffer in network.buffers() if buffer.is_floating_point())]
+
+
+def _to_tensors(crops: Sequence[Crop], device: torch.device) -> tuple[Tensor, Targets]:
+    most = max(1, *(len(crop.objects) for crop in crops))
+    boxes, labels = np.zeros((len(crops), most, 4), np.float32), np.full((len(crops), most), -1)
+    for row, crop in enumerate(crops):
+        boxes[row, : len(crop.objects)] = crop.objects.boxes
+        labels[row, : len(crop.objects)] = crop.objects.labels
+    pixels, background = np.stack([crop.pixels for crop in crops]), np.stack([crop.background for crop in crops])
+    levels, *targets = (torch.from_numpy(array).to(device) for array in (pixels, boxes, labels, background))
+    return levels.permute(0, 3, 1, 2).float(), Targets(*targets)

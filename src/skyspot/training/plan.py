@@ -1,0 +1,78 @@
+"""Make every choice that the user left open, from the training data."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from skyspot.formats.dataset import Dataset
+from skyspot.formats.options import ReadOptions
+from skyspot.geometry import Detections
+from skyspot.imagery import InputProfile, Scene, fit_input
+from skyspot.sampling.store import Store, open_image
+from skyspot.spec.architecture import Architecture
+from skyspot.spec.metadata import ObjectSizes
+from skyspot.spec.recipe import Recipe
+from skyspot.spec.settings import Length
+from skyspot.training import sizing
+from skyspot.training.anchors import fit_anchors
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_EPOCHS = 60
+FEWEST_DEFAULT_STEPS = 1000
+LONGEST_DEFAULT_CPU_MINUTES = 30
+LONGEST_DEFAULT_GPU_MINUTES = 240
+
+
+def plan_input(train: Dataset, recipe: Recipe, options: ReadOptions) -> InputProfile:
+    """Bands, their scaling, the ground resolution and the working scale."""
+
+    def scenes() -> Iterator[Scene]:
+        for image in train.images:
+            with open_image(image, options) as scene:
+                yield scene
+
+    profile = fit_input(scenes())
+    if recipe.scale:
+        return replace(profile, scale=recipe.scale)
+    with Store(train, profile, options, cache_mb=0) as store:
+        if recipe.fit_images and recipe.crop_px:
+            longer_sides = (store.extents[:, 2:] - store.extents[:, :2]).max(axis=1)
+            return replace(profile, scale=recipe.crop_px / float(np.median(longer_sides)))
+        return replace(profile, scale=sizing.choose_scale(store.targets))
+
+
+def measure_objects(targets: Detections) -> ObjectSizes:
+    smallest, median, p99, largest = np.quantile(targets.sizes.max(axis=1), [0, 0.5, 0.99, 1]).round(1).tolist()
+    return ObjectSizes(smallest=smallest, median=median, p99=p99, largest=largest)
+
+
+def plan_recipe(recipe: Recipe, train: Dataset, profile: InputProfile, sizes: ObjectSizes) -> Recipe:
+    crop_px = recipe.crop_px or sizing.choose_crop_px(sizes.p99)
+    choices = {
+        "scale": profile.scale,
+        "crop_px": crop_px,
+        "batch": recipe.batch or sizing.choose_batch(crop_px),
+        "symmetries": recipe.symmetries or ("mirror" if train.oblique else "all"),
+    }
+    return recipe.model_copy(update=choices)
+
+
+def plan_anchors(architecture: Architecture, recipe: Recipe, targets: Detections) -> Architecture:
+    """Anchors that were given stay, unless the recipe insists. The presets' own are fitted anew, unless it declines."""
+    if architecture.anchors and not recipe.refit_anchors:
+        return architecture
+    return fit_anchors(targets.sizes, architecture, force=recipe.refit_anchors is not False)
+
+
+def plan_length(minutes: float | None, epochs: float | None, steps_per_epoch: float, on_cpu: bool) -> Length:
+    if minutes:
+        return Length(minutes=minutes)
+    if epochs:
+        return Length(steps=max(round(epochs * steps_per_epoch), 1))
+    return Length(
+        steps=max(round(DEFAULT_EPOCHS * steps_per_epoch), FEWEST_DEFAULT_STEPS),
+        minutes=LONGEST_DEFAULT_CPU_MINUTES if on_cpu else LONGEST_DEFAULT_GPU_MINUTES,
+    )

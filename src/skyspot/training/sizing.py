@@ -1,0 +1,36 @@
+"""The working scale, crop and batch that suit the labels' sizes."""
+
+import numpy as np
+
+from skyspot.geometry import Detections
+
+SMALL_OBJECT_PX = 20
+"""The size that the smallest tenth of the objects are brought to. Finer detail costs time and adds little."""
+MOST_ENLARGING = 1.25
+TINY_OBJECT_PX = 12
+"""Where the typical object stays below this, cells of 8 px are too coarse."""
+CROP_RANGE_PX = (256, 512)
+BATCH_PIXELS = 8 * 256**2
+
+
+def choose_scale(objects: Detections) -> float:
+    """Working pixels per pixel of `objects`. Classes count equally, so a rare class of small objects is not lost."""
+    sides = np.sqrt(objects.sizes.prod(axis=1))
+    counts = np.bincount(objects.labels)[objects.labels]
+    small = np.quantile(sides, 0.1, weights=1 / counts.clip(min=20), method="inverted_cdf")
+    scale = min(SMALL_OBJECT_PX / small, MOST_ENLARGING)
+    return 1.0 if abs(scale - 1) < 0.1 else float(f"{scale:.2g}")
+
+
+def needs_fine_stride(objects: Detections) -> bool:
+    """`objects` are in working pixels."""
+    return bool(np.median(np.sqrt(objects.sizes.prod(axis=1))) < TINY_OBJECT_PX)
+
+
+def choose_crop_px(large_object_px: float) -> int:
+    """A crop that shows nearly every object whole, with some of its surroundings."""
+    return int(np.clip(32 * round(1.25 * large_object_px / 32), *CROP_RANGE_PX))
+
+
+def choose_batch(crop_px: int) -> int:
+    return max(4, round(BATCH_PIXELS / crop_px**2))

@@ -1,0 +1,131 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import shapely
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rasters import write_raster
+from skyspot.formats.dataset import Dataset, LabelledImage
+from skyspot.formats.options import ReadOptions
+from skyspot.geometry import NO_CLASS, Detections, Flag
+from skyspot.imagery import Tile, Window
+from skyspot.sampling.sampler import Sampler
+from skyspot.sampling.store import Store
+from skyspot.sampling.warp import draw_distortion, warp
+from skyspot.spec.recipe import Recipe
+from skyspot.training.plan import plan_input
+
+BOXES = [[40, 50, 70, 70], [200, 120, 220, 160], [300, 300, 330, 330]]
+PLAIN = {"brightness": 0, "hue": 0, "saturation": 0}
+EVERYTHING = {"mosaic_share": 0.5, "mixup_share": 0.3, "occlusion_share": 0.3, "shear_deg": 5, "rotation_deg": 30}
+
+
+def painted(boxes=BOXES, bands=3, ground=20, paint=220, dtype="uint8"):
+    pixels = np.full((400, 400, bands), ground, dtype)
+    for x1, y1, x2, y2 in boxes:
+        pixels[y1:y2, x1:x2] = paint
+    return pixels
+
+
+def sampler_of(folder, pixels, objects, *, area=None, seed=0, **settings):
+    path = folder / "scene.tif"
+    write_raster(path, pixels)
+    dataset = Dataset(("a", "b"), (LabelledImage("scene.tif", path, 400, 400, objects, area),), "csv")
+    recipe = Recipe(**{"crop_px": 128, "batch": 40, "symmetries": "all", "scale": 1} | settings)
+    profile = plan_input(dataset, recipe, ReadOptions())
+    return Sampler(Store(dataset, profile, ReadOptions(), recipe.cache_mb), recipe, seed)
+
+
+@given(st.integers(0, 10**6))
+def test_a_warped_box_is_the_outline_of_its_warped_pixels(seed):
+    rng = np.random.default_rng(seed)
+    distortion = draw_distortion(Recipe(symmetries="all", rotation_deg=45, shear_deg=5), rng)
+    tile = Tile(painted(ground=0, paint=255)[80:, 100:], None, Window(100, 80, 300, 320))
+    crop = warp(tile, Detections(BOXES[1:2]), "", distortion, rng.uniform((195, 125), (225, 155)), np.array([128, 128]))
+    rows, columns = np.nonzero(crop.pixels[..., 0])
+    weights = crop.pixels[rows, columns, 0]
+    centroid = np.average([columns, rows], axis=1, weights=weights) + 0.5
+    assert crop.objects.centers[0] == pytest.approx(centroid, abs=0.1)
+    assert crop.objects.boxes[0] == pytest.approx([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=2)
+
+
+@pytest.mark.parametrize("settings", [{}, {"scale": 0.6}, {"mosaic_share": 1, "jitter": 0.2}])
+def test_every_object_in_a_crop_is_labelled_or_ignored(tmp_path, settings):
+    crops = sampler_of(tmp_path, painted(), Detections(BOXES), **PLAIN, **settings).batch(0)
+    assert sum(len(crop.objects) for crop in crops) > 30
+    for crop in crops:
+        taught_as_empty = crop.background.copy()
+        for x1, y1, x2, y2 in crop.objects.boxes:
+            assert crop.pixels[int((y1 + y2) / 2), int((x1 + x2) / 2), 0] == 220
+            taught_as_empty[int(y1) : int(y2) + 1, int(x1) : int(x2) + 1] = False
+        assert not (crop.pixels[taught_as_empty] > 150).any()
+
+
+def test_an_ignore_region_is_neither_object_nor_background(tmp_path):
+    objects = Detections(BOXES, labels=[0, NO_CLASS, 0], flags=[0, Flag.IGNORE_REGION, Flag.DIFFICULT])
+    crops = sampler_of(tmp_path, painted(BOXES[1:]), objects, object_share=0, **PLAIN).batch(0)
+    assert any((crop.pixels == 220).any() for crop in crops)
+    assert not any((crop.pixels[crop.background] == 220).any() for crop in crops)
+    assert all((crop.objects.labels == 0).all() for crop in crops)
+
+
+def test_ground_outside_the_labelled_area_is_blank_and_teaches_nothing(tmp_path):
+    pixels = painted(BOXES[:1], paint=120)
+    pixels[np.add.outer(np.arange(400), np.arange(400)) > 302] = 255
+    area = shapely.Polygon([(0, 0), (300, 0), (0, 300)])
+    crops = sampler_of(tmp_path, pixels, Detections(BOXES[:1]), area=area, object_share=0.5, **PLAIN).batch(0)
+    assert max(crop.pixels.max() for crop in crops) == 120
+    assert not all(crop.background.all() for crop in crops)
+    assert all(crop.pixels[crop.background].min() > 0 for crop in crops if crop.background.any())
+
+
+def test_eight_wide_bands_pass_every_augmentation_unclipped(tmp_path):
+    ground, paint = np.arange(8) * 100, 10_000 - np.arange(8) * 100
+    pixels = painted(bands=8, ground=ground, paint=paint, dtype="uint16")
+    crops = sampler_of(tmp_path, pixels, Detections(BOXES), **EVERYTHING).batch(0)
+    stacked = np.stack([crop.pixels for crop in crops])
+    assert stacked.shape == (40, 128, 128, 8)
+    assert stacked.dtype == np.float32
+    assert (stacked.max(axis=(0, 1, 2)) > 260).all()  # brightened beyond the range, not held at its end
+    assert -1 < stacked.min() <= stacked.max() < 255 * 1.3
+
+
+def test_hue_is_left_alone_where_bands_are_not_colours(tmp_path):
+    pixels = painted(bands=2, ground=(40, 160), paint=(40, 160))
+    for crop in sampler_of(tmp_path, pixels, Detections(BOXES), hue=1, saturation=1).batch(0):
+        first, second = crop.pixels[64, 64].astype(float)
+        assert second / first == pytest.approx(4, rel=0.03)
+
+
+def test_mirroring_never_turns_a_view_upside_down():
+    rng = np.random.default_rng(0)
+    distortions = np.array([draw_distortion(Recipe(symmetries="mirror"), rng) for _ in range(50)])
+    assert (distortions[:, 1, 1] > 0).all()
+    assert set(np.sign(distortions[:, 0, 0])) == {-1, 1}
+
+
+def test_rare_classes_are_drawn_beyond_their_share(tmp_path):
+    objects = Detections([BOXES[0]] * 99 + [BOXES[2]], labels=[0] * 99 + [1])
+    crops = sampler_of(tmp_path, painted(), objects, object_share=1, batch=400).batch(0)
+    assert np.mean([1 in crop.objects.labels for crop in crops]) == pytest.approx(1 / (1 + 99**0.3), abs=0.06)
+
+
+def test_a_batch_depends_on_seed_and_step_alone_and_not_on_the_cache(tmp_path):
+    def pixels(step, **settings):
+        sampler = sampler_of(tmp_path, painted(), Detections(BOXES), **EVERYTHING, **settings)
+        return np.stack([crop.pixels for crop in sampler.batch(step)])
+
+    assert np.array_equal(pixels(3), pixels(3, cache_mb=0))
+    assert not np.array_equal(pixels(3), pixels(4))
+    assert not np.array_equal(pixels(3), pixels(3, seed=1))
+
+
+def test_the_cache_keeps_to_its_budget(tmp_path):
+    store = sampler_of(tmp_path, painted(), Detections(BOXES)).store
+    images = [replace(store.images[0], name=str(index)) for index in range(40)]
+    with Store(Dataset(("a",), tuple(images), "csv"), store.profile, ReadOptions(), cache_mb=2) as many:
+        tiles = [many.read(index, np.array([30, 40, 90, 90])) for index in range(40)]
+        assert all(np.array_equal(tile.pixels, painted()[40:90, 30:90]) for tile in tiles)
+        assert 0 < sum(tile.pixels.nbytes for tile in many._cached.values()) <= 2 * 2**20
