@@ -45,7 +45,7 @@ def _settle(kept: np.ndarray, better: np.ndarray, worse: np.ndarray) -> np.ndarr
 class _Rivals:
     """For each box, those of its class whose centres are near enough for their IoU to be over a threshold.
 
-    Centres are sorted by class, horizontal band and x, so a box's rivals are one run of that order in each of a few bands.
+    Centres are sorted by class, horizontal band and x, so a box's rivals are one run in each of a few bands.
     """
 
     MOST_BANDS = 64

@@ -1,5 +1,6 @@
 """Scan scenes with one of skyspot's own models."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -8,10 +9,11 @@ import numpy as np
 import shapely
 from shapely import affinity
 
+from skyspot.errors import SkyspotError
 from skyspot.geometry import Detections
 from skyspot.geometry.suppression import suppress
 from skyspot.imagery import Scene, View
-from skyspot.inference.plan import SIDE_STEP_PX, overlap_for
+from skyspot.inference.plan import SIDE_STEP_PX, check_tiling, overlap_for
 from skyspot.inference.runtime import Runtime
 from skyspot.inference.scan import Row, gather, start_rows
 from skyspot.inference.seams import Seam
@@ -23,6 +25,8 @@ SCORING_FLOOR = 0.001
 """The `min_score` for evaluation: low enough not to cut the precision-recall curve."""
 MERGING_FLOOR = 0.05
 """Views this faint still take part in merging, so that a higher `min_score` only ever removes objects."""
+
+log = logging.getLogger(__name__)
 
 
 class Finder:
@@ -53,7 +57,7 @@ class Finder:
             overlap_px=overlap_px,
             allow_enlarging=allow_enlarging,
         )
-        return gather(finish_in_order(rows), scene.header.name, progress)
+        return gather(finish_in_order(rows), scene.header.name, progress)[0]
 
     def start_rows(
         self,
@@ -72,8 +76,7 @@ class Finder:
         """
         view = View(scene, self.info.input, allow_enlarging=allow_enlarging)
         to_scene = 1 / np.array(view.scale)
-        if overlap_px is None:
-            overlap_px = overlap_for(self.info.object_sizes_px, tile_px)
+        tile_px, overlap_px = self.tiling(tile_px, overlap_px)
         if area is not None:
             area = affinity.scale(area, *view.scale, origin=(0, 0))
 
@@ -85,12 +88,28 @@ class Finder:
         for row in start_rows(view, predict, tile_px, overlap_px, self._workers, area=area, start=start):
             yield row.then(in_scene)
 
+    def tiling(self, tile_px: int | None, overlap_px: int | None) -> tuple[int | None, int]:
+        """The tile size and overlap to scan with, given those that were asked for. No size means fitted tiles."""
+        if self.info.architecture.depends_on_tile_size:
+            if tile_px is None:
+                tile_px = self.info.crop_px
+            elif tile_px != self.info.crop_px:
+                log.warning(
+                    "This model is at its best on tiles of %d px, the size that it trained on.", self.info.crop_px
+                )
+        if overlap_px is None:
+            overlap_px = overlap_for(self.info.object_sizes_px, tile_px)
+        check_tiling(tile_px, overlap_px)
+        return tile_px, overlap_px
+
     def predict(self, levels: np.ndarray, min_score: float) -> Detections:
         """The objects in one (H, W, bands) tile of a `View`, in the tile's pixels."""
         height, width = levels.shape[:2]
         if height % SIDE_STEP_PX or width % SIDE_STEP_PX:
             levels = np.pad(levels, ((0, -height % SIDE_STEP_PX), (0, -width % SIDE_STEP_PX), (0, 0)))
         boxes, scores = self.runtime(levels)
+        if np.isnan(scores).any() or np.isnan(boxes).any():
+            raise SkyspotError("The model's output is not a number. Check the imagery's values, or train it again.")
         slots, labels = np.divmod(np.flatnonzero(scores >= min_score), scores.shape[1])
         candidates = Detections(boxes[slots].clip(0, (width, height, width, height)), scores[slots, labels], labels)
         return suppress(candidates[(candidates.sizes > 0).all(axis=1)], self.info.nms_iou)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import shapely
 
 from skyspot.geometry import Detections, box_areas, box_iou, clip_boxes
 
@@ -22,7 +23,7 @@ def group_views(views: Detections, tiles: np.ndarray, windows: np.ndarray) -> np
         windows: (T, 4) x1, y1, x2, y2 of the tiles.
     """
     seen, firsts, places = np.unique(tiles, return_index=True, return_inverse=True)
-    links = list(_links(views.boxes, windows[seen], np.append(firsts, len(views))))
+    links = list(_links(views, windows[seen], np.append(firsts, len(views))))
     if not links:
         return np.arange(len(views))
     a, b, ious, areas = (np.concatenate(column) for column in zip(*links, strict=True))
@@ -33,17 +34,21 @@ def group_views(views: Detections, tiles: np.ndarray, windows: np.ndarray) -> np
     return np.unique(_join(a[order], b[order], places), return_inverse=True)[1]
 
 
-def _links(boxes: np.ndarray, windows: np.ndarray, firsts: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+def _links(views: Detections, windows: np.ndarray, firsts: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
     """For each two tiles that meet: the indices of boxes that agree, their IoUs, and their areas where both see."""
     for one, window in enumerate(windows):
         shared = np.hstack([np.maximum(windows[:one, :2], window[:2]), np.minimum(windows[:one, 2:], window[2:])])
         for other in np.flatnonzero((shared[:, 2:] >= shared[:, :2]).all(axis=1)):
-            in_a, a = _parts_inside(boxes[firsts[one] : firsts[one + 1]], shared[other])
+            in_a, a = _parts_inside(views.boxes[firsts[one] : firsts[one + 1]], shared[other])
             if not len(a):
                 continue
-            in_b, b = _parts_inside(boxes[firsts[other] : firsts[other + 1]], shared[other])
-            i, j, ious = _agreeing(a, b)
-            yield firsts[one] + in_a[i], firsts[other] + in_b[j], ious, box_areas(a[i])
+            in_b, b = _parts_inside(views.boxes[firsts[other] : firsts[other + 1]], shared[other])
+            i, j, ious = _overlapping(a, b)
+            ones, others = firsts[one] + in_a[i], firsts[other] + in_b[j]
+            if views.corners is not None and box_areas(shared[other]):
+                ious = _turned_ious(views.corners[ones], views.corners[others], shared[other])
+            agree = ious >= MATCH_IOU
+            yield ones[agree], others[agree], ious[agree], box_areas(a[i[agree]])
 
 
 def _parts_inside(boxes: np.ndarray, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -55,19 +60,26 @@ def _parts_inside(boxes: np.ndarray, shared: np.ndarray) -> tuple[np.ndarray, np
     return touching[solid], parts[solid]
 
 
-def _agreeing(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Indices into `a` and `b` of the pairs that could match, and their IoUs."""
+def _overlapping(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Indices into `a` and `b` of the pairs that overlap, and their IoUs. In a crowd, only the nearest few."""
     if len(a) * len(b) <= LARGEST_MATRIX or len(b) <= NEAREST:
         ious = box_iou(a[:, None], b)
-        i, j = np.nonzero(ious >= MATCH_IOU)
+        i, j = np.nonzero(ious)
         return i, j, ious[i, j]
 
     from scipy.spatial import KDTree  # slow to import, and most scans never need it
 
     nearest = KDTree(b).query(a, NEAREST)[1]
     ious = box_iou(a[:, None], b[nearest])
-    i, rank = np.nonzero(ious >= MATCH_IOU)
+    i, rank = np.nonzero(ious)
     return i, nearest[i, rank], ious[i, rank]
+
+
+def _turned_ious(a: np.ndarray, b: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """(N,) IoUs of the parts of (N, 4, 2) oriented boxes that lie in `shared`."""
+    a, b = (shapely.convex_hull(shapely.linestrings(corners)) & shapely.box(*shared) for corners in (a, b))
+    common = shapely.area(a & b)
+    return common / np.maximum(shapely.area(a) + shapely.area(b) - common, np.finfo(float).tiny)
 
 
 def _join(a: np.ndarray, b: np.ndarray, tiles: np.ndarray) -> list[int]:

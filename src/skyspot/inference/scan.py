@@ -14,7 +14,7 @@ from skyspot.imagery import Raster, Tile, Window, valid_area
 from skyspot.inference.plan import plan_windows
 from skyspot.inference.seams import Seam, SeamMerger
 from skyspot.inference.workers import Pending, Workers, finish_in_order
-from skyspot.progress import Progress, silent
+from skyspot.progress import Progress
 
 Predict = Callable[[np.ndarray], Detections]
 """Takes one tile's (H, W, bands) pixels, and returns what it sees there, in the tile's pixels."""
@@ -77,7 +77,7 @@ def start_rows(
     def finish(row: Sequence[Window], seen: dict[Window, Future[Detections]], grounds: list[shapely.Geometry]) -> Row:
         nothing = Detections()
         objects = merger.add_row([seen[window].result() if window in seen else nothing for window in row])
-        ground = shapely.union_all(grounds)
+        ground = all_ground(grounds)
         if area is not None:
             objects, ground = objects[shapely.intersects_xy(area, objects.centers)], ground.intersection(area)
         return Row(objects, ground, merger.seam, merger.seam.rows_done / len(rows))
@@ -93,13 +93,18 @@ def start_rows(
         yield Pending(partial(finish, row, seen, grounds), list(seen.values()))
 
 
-def gather(rows: Iterable[Row], description: str = "", progress: Progress = silent) -> Detections:
-    """All the objects of a scan."""
-    parts = []
+def gather(rows: Iterable[Row], description: str, progress: Progress) -> tuple[Detections, shapely.Geometry]:
+    """All the objects of a scan, and all the ground that it covered."""
+    parts, grounds = [], []
     for row in rows:
         parts.append(row.objects)
+        grounds.append(row.ground)
         progress(description, row.fraction)
-    return Detections.concatenate(parts)
+    return Detections.concatenate(parts), all_ground(grounds)
+
+
+def all_ground(grounds: Sequence[shapely.Geometry]) -> shapely.Geometry:
+    return shapely.union_all(grounds).simplify(0)
 
 
 def _look(predict: Predict, tile: Tile) -> Detections:

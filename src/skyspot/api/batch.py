@@ -1,0 +1,199 @@
+"""Scan many sources into one output: first into a journal, row by row, and then from there to the output."""
+
+import json
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from skyspot.api.resuming import IMAGERY, Settings, already_scanned, imagery_digest, take_up
+from skyspot.api.search import Search, areas_to_scan
+from skyspot.errors import SkyspotError
+from skyspot.formats.writing import SceneReport, check_output, open_writer
+from skyspot.geometry import Detections
+from skyspot.imagery import NamedSource, SceneHeader, Source
+from skyspot.inference.journal import Journal, open_journal
+from skyspot.inference.scan import Row, all_ground
+from skyspot.inference.workers import Pending, finish_in_order
+from skyspot.progress import Progress
+
+WORTH_RESUMING_S = 60
+"""A scan that fails sooner than this leaves no journal behind."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class BatchReport:
+    """What one call added to an output.
+
+    Attributes:
+        scenes: Those that it scanned or failed on.
+        skipped: The names of those that the output already held.
+        counts: How many objects it found of each class.
+    """
+
+    scenes: tuple[SceneReport, ...]
+    skipped: tuple[str, ...]
+    counts: dict[str, int]
+    min_score: float
+
+    @property
+    def failed(self) -> list[SceneReport]:
+        return [scene for scene in self.scenes if scene.status == "failed"]
+
+
+@dataclass
+class _Job:
+    source: Source
+    header: SceneHeader
+    imagery: str | None = None
+    area: shapely.Geometry | None = None
+    error: str | None = None
+
+    @property
+    def key(self) -> str:
+        return json.dumps([self.header.name, self.imagery])
+
+
+def scan_batch(
+    search: Search,
+    sources: Sequence[NamedSource],
+    out: Path,
+    *,
+    to: str | None,
+    preview: Path | None,
+    overwrite: bool,
+    resume: bool,
+    progress: Progress,
+) -> BatchReport:
+    """See `Detector.detect_to`."""
+    jobs = [_survey(search, source) for source in sources]
+    readable = [job for job in jobs if not job.error]
+    headers = [job.header for job in readable]
+    check_output(out, to, headers=headers, overwrite=overwrite or resume)
+    if not readable:
+        _report_failures(jobs, any_scanned=False)
+    for job, area in zip(readable, areas_to_scan(search.aoi, headers), strict=True):
+        job.area = area
+    outside = [job.header.name for job in readable if job.area is not None and job.area.is_empty]
+    if outside:
+        log.info(
+            "Scenes that --aoi does not reach, of which nothing is scanned: %d, such as %s.", len(outside), outside[0]
+        )
+    settings = search.settings
+
+    with open_journal(out) as journal:
+        extend = take_up(journal, out, settings, overwrite=overwrite, resume=resume)
+        digests = {job.header.name: job.imagery for job in jobs}
+        skipped = already_scanned(out, to, settings, digests) if extend else set()
+        jobs = [job for job in jobs if job.header.name not in skipped]
+        report = partial(BatchReport, skipped=tuple(sorted(skipped)), min_score=search.min_score)
+        if not jobs:
+            log.info("%s already holds every scene, and is left as it is.", out)
+            journal.discard()
+            return report((), counts=dict.fromkeys(search.classes, 0))
+        check_output(out, to, overwrite=overwrite or resume, extend=extend)
+
+        keep_from = time.monotonic() + WORTH_RESUMING_S * journal.is_empty
+        try:
+            _scan(search, jobs, journal, progress)
+            _report_failures(jobs, any_scanned=bool(skipped))
+            progress(f"Writing {out.name}", 1)
+            if not (overwrite or resume):
+                check_output(out, to, overwrite=False)  # again, since a scan can take hours
+            scenes, counts = _write(search, settings, jobs, journal, out, to, extend)
+        except SkyspotError as error:
+            if time.monotonic() < keep_from or journal.is_empty:
+                journal.discard()
+                raise
+            raise SkyspotError(f"{error}\nThe finished rows are kept: give --resume to go on from them.") from error
+        if preview:
+            _draw(search, jobs, scenes, journal, preview)
+        journal.discard()
+    return report(scenes, counts=counts)
+
+
+def _survey(search: Search, source: NamedSource) -> _Job:
+    try:
+        with search.open(source.source, source.name) as scene:
+            return _Job(source.source, scene.header, imagery_digest(source.source, scene.header))
+    except SkyspotError as error:
+        return _Job(source.source, SceneHeader(source.name, 0, 0), error=str(error))
+
+
+def _scan(search: Search, jobs: Sequence[_Job], journal: Journal, progress: Progress) -> None:
+    """Bring each job's rows in the journal to their end, or give the job an error."""
+    pixels = np.array([job.header.width * job.header.height for job in jobs], float)
+    shares = pixels / max(1, pixels.sum())
+    before = shares.cumsum() - shares
+
+    def record(number: int, row: Row) -> tuple[str, float]:
+        journal.add(jobs[number].key, row)
+        return jobs[number].header.name, before[number] + shares[number] * row.fraction
+
+    def start_rows() -> Iterator[Pending[tuple[str, float]]]:
+        for number, job in enumerate(jobs):
+            last = journal.last_row(job.key)
+            if job.error or (last and last.fraction == 1):
+                continue
+            if last:
+                log.info("%s: going on from %.0f%%.", job.header.name, 100 * last.fraction)
+            try:
+                with search.open(job.source, job.header.name) as scene:
+                    for row in search.start_rows(scene, job.area, last.seam if last else None):
+                        yield row.then(partial(record, number))
+            except SkyspotError as error:
+                job.error = str(error)
+
+    for name, fraction in finish_in_order(start_rows()):
+        progress(name, fraction)
+
+
+def _report_failures(jobs: Sequence[_Job], any_scanned: bool) -> None:
+    errors = [job.error for job in jobs if job.error]
+    if len(errors) == len(jobs) and not any_scanned:
+        others = f"None of the {len(jobs):,} scenes could be scanned. The first: " if len(jobs) > 1 else ""
+        raise SkyspotError(others + errors[0])
+    for error in errors:
+        log.warning("Not scanned: %s", error)
+
+
+def _write(
+    search: Search, settings: Settings, jobs: Sequence[_Job], journal: Journal, out: Path, to: str | None, extend: bool
+) -> tuple[tuple[SceneReport, ...], dict[str, int]]:
+    scenes = []
+    counts = np.zeros(len(search.classes), int)
+    with open_writer(out, to, classes=search.classes, points=search.finder.info.points, extend=extend) as writer:
+        for job in jobs:
+            if job.error:
+                scenes.append(SceneReport(job.header, "failed", error=job.error))
+            else:
+                count, grounds = 0, []
+                for row in journal.rows(job.key):
+                    writer.append(job.header, row.objects)
+                    counts += np.bincount(row.objects.labels, minlength=len(counts))
+                    count += len(row.objects)
+                    grounds.append(row.ground)
+                recorded = json.dumps({**settings, IMAGERY: job.imagery})
+                scenes.append(SceneReport(job.header, "scanned", count, all_ground(grounds), settings=recorded))
+            writer.finish_scene(scenes[-1])
+    return tuple(scenes), dict(zip(search.classes, counts.tolist(), strict=True))
+
+
+def _draw(search: Search, jobs: Sequence[_Job], scenes: Sequence[SceneReport], journal: Journal, path: Path) -> None:
+    """Draw the scene in which most was found."""
+    counts = {number: scene.count for number, scene in enumerate(scenes) if scene.status == "scanned"}
+    if not counts:
+        log.warning("%s is not drawn, since no scene was scanned.", path)
+        return
+    job = jobs[max(counts, key=counts.__getitem__)]
+    if len(jobs) > 1:
+        log.info("%s shows %s, the scene with the most objects.", path, job.header.name)
+    objects = Detections.concatenate([row.objects for row in journal.rows(job.key)])
+    search.result(objects, job.header, job.source).plot(path, overwrite=True)

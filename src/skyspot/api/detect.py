@@ -1,0 +1,163 @@
+"""Find objects in imagery of any size: with a stored model, or with any function of a tile."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from skyspot.api.batch import BatchReport, scan_batch
+from skyspot.api.models import find_model, open_model
+from skyspot.api.result import Result
+from skyspot.api.resuming import digest
+from skyspot.api.search import Search, areas_to_scan
+from skyspot.errors import SkyspotError
+from skyspot.formats.writing import check_output, output_format
+from skyspot.imagery import Source, find_sources, open_scene
+from skyspot.inference.finder import SCORING_FLOOR, Finder
+from skyspot.inference.scan import Predict, gather, scan_rows
+from skyspot.inference.workers import finish_in_order
+from skyspot.progress import Progress, silent
+from skyspot.spec.metadata import ModelInfo
+
+SUBMISSION_FORMATS = ("dota", "visdrone")
+
+
+class Detector:
+    """A model that is ready to run. Made by `load` and `train`."""
+
+    def __init__(self, finder: Finder, file: Path) -> None:
+        self.finder = finder
+        self._file = file
+        self._digest = digest(file.read_bytes())
+
+    @property
+    def info(self) -> ModelInfo:
+        return self.finder.info
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.info.classes
+
+    def __repr__(self) -> str:
+        return f"<Detector of {', '.join(self.classes)}, from {self._file}>"
+
+    def detect(
+        self,
+        source: Source,
+        *,
+        min_score: float | None = None,
+        tile_px: int | None = None,
+        overlap_px: int | None = None,
+        bands: Sequence[int] | None = None,
+        gsd_m: float | None = None,
+        aoi: str | Path | None = None,
+        allow_enlarging: bool = False,
+        progress: Progress = silent,
+    ) -> Result:
+        """Find each object in one scene: a path, URL, (H, W, bands) array or PIL image.
+
+        Args:
+            min_score: The lowest score to report. By default, the one at which the model's F1 was best.
+            tile_px: The side of a tile, in pixels as the model sees them. By default, tiles are fitted to the scene.
+            overlap_px: How far tiles overlap. By default, it follows the sizes of the objects that the model saw.
+            bands: The bands to use, in the model's order, counted from 1.
+            gsd_m: Metres per pixel, for a scene without georeferencing.
+            aoi: A vector file of polygons. Only objects whose centres lie in them are reported.
+            allow_enlarging: Accept a scene that is far coarser than the model's imagery.
+        """
+        min_score = self.info.min_score if min_score is None else min_score
+        search = Search(self.finder, self._digest, min_score, tile_px, overlap_px, bands, gsd_m, aoi, allow_enlarging)
+        with search.open(source) as scene:
+            (area,) = areas_to_scan(aoi, [scene.header])
+            objects, ground = gather(finish_in_order(search.start_rows(scene, area)), scene.header.name, progress)
+        return search.result(objects, scene.header, source, ground)
+
+    def detect_to(
+        self,
+        sources: Source | Iterable[Source],
+        out: str | Path,
+        *,
+        to: str | None = None,
+        min_score: float | None = None,
+        tile_px: int | None = None,
+        overlap_px: int | None = None,
+        bands: Sequence[int] | None = None,
+        gsd_m: float | None = None,
+        aoi: str | Path | None = None,
+        allow_enlarging: bool = False,
+        preview: str | Path | None = None,
+        overwrite: bool = False,
+        resume: bool = False,
+        progress: Progress = silent,
+    ) -> BatchReport:
+        """Scan files, folders, patterns, list files or URLs into one output, in flat memory.
+
+        A scene that cannot be read is listed as failed, and the rest are written. If none can be, that is an error.
+        See `detect` for the options that the two share.
+
+        Args:
+            to: The output's format, where its suffix does not tell.
+            preview: A picture to draw of the scene in which most was found.
+            resume: Go on with an unfinished scan, or add the failed and new scenes to a finished one.
+        """
+        out, preview = Path(out), Path(preview) if preview else None
+        given = [sources] if isinstance(sources, Source) else list(sources)
+        named = find_sources(given)
+        inputs = [*given, *(source.source for source in named), aoi, self._file]
+        files = [path for path in inputs if isinstance(path, str | Path)]
+        check_output(out, to, classes=self.classes, inputs=files, overwrite=overwrite or resume)
+        if preview:
+            from skyspot.report.style import check_picture
+
+            check_picture(preview, inputs=files, overwrite=overwrite or resume)
+        if min_score is None:
+            min_score = SCORING_FLOOR if output_format(out, to) in SUBMISSION_FORMATS else self.info.min_score
+        search = Search(self.finder, self._digest, min_score, tile_px, overlap_px, bands, gsd_m, aoi, allow_enlarging)
+        return scan_batch(
+            search, named, out, to=to, preview=preview, overwrite=overwrite, resume=resume, progress=progress
+        )
+
+
+def load(model: str | Path, device: str | None = None) -> Detector:
+    """Open a run folder, a `.onnx` file or a `.safetensors` file, by default on the best device present."""
+    files = find_model(model)
+    return Detector(Finder(*open_model(model, device)), files.export or files.need_weights("detecting"))
+
+
+def scan(
+    source: Source,
+    predict: Predict,
+    *,
+    tile_px: int = 640,
+    overlap_px: int | None = None,
+    min_score: float | None = None,
+    classes: Sequence[str] | None = None,
+    bands: Sequence[int] | None = None,
+    gsd_m: float | None = None,
+    aoi: str | Path | None = None,
+    progress: Progress = silent,
+) -> Result:
+    """Run any detector over a scene of any size, and get each object once.
+
+    Args:
+        predict: Called on this thread with each tile's (H, W, bands) values as stored, unless the tile is all nodata.
+            It returns `Detections` in the tile's pixels, with its own duplicates already suppressed.
+        tile_px: The side of a tile. Along a shorter side of the scene, tiles are as long as that side.
+        overlap_px: By default, a fifth of the tile. It is best a little more than the size of the objects.
+        min_score: The lowest score to report, applied after merging.
+        classes: The name of each label. By default, the labels' numbers.
+        gsd_m: Metres per pixel, by which objects in a scene without georeferencing are measured.
+    """
+    if overlap_px is None:
+        overlap_px = tile_px // 5
+    with open_scene(source, bands=bands, gsd_m=gsd_m) as scene:
+        header = scene.header
+        (area,) = areas_to_scan(aoi, [header])
+        rows = scan_rows(scene, predict, tile_px, overlap_px, area=area)
+        objects, ground = gather(rows, header.name, progress)
+    if classes is None:
+        classes = [str(label) for label in range(objects.labels.max(initial=0) + 1)]
+    unnamed = objects.labels[(objects.labels < 0) | (objects.labels >= len(classes))]
+    if len(unnamed):
+        raise SkyspotError(f"`predict` gave the label {unnamed[0]}, but labels must be from 0 to {len(classes) - 1}.")
+    if min_score is not None:
+        objects = objects[objects.scores >= min_score]
+    return Result.of(objects, classes, header, source, bands=bands, scanned_area=ground)

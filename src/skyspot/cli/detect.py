@@ -1,0 +1,84 @@
+"""`skyspot detect`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from skyspot.cli.console import messages, print_json, print_table, progress_bar
+from skyspot.cli.data_options import _read_options
+from skyspot.cli.options import Device, Json, Overwrite
+
+SOME_FAILED = 1
+INTERRUPTED = 130
+
+
+def detect(
+    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Images, folders, patterns, list files or URLs.")],
+    model: Annotated[Path, Option("--model", "-m", metavar="MODEL", help="A run folder, .onnx or .safetensors file.")],
+    out: Annotated[Path, Option("--out", "-o", metavar="OUT", help="The output. Its suffix picks the format.")],
+    to: Annotated[
+        str | None, Option(metavar="FORMAT", help="A format with no suffix: yolo, voc, dota, visdrone.")
+    ] = None,
+    min_score: Annotated[float | None, Option(metavar="S", help="Default: the model's best-F1 score.")] = None,
+    tile: Annotated[int | None, Option(metavar="PX", help="The side of a tile. Default: fitted to the scene.")] = None,
+    overlap: Annotated[int | None, Option(metavar="PX", help="Default: from the sizes of the model's objects.")] = None,
+    aoi: Annotated[str | None, Option(metavar="FILE|all", help="Scan only inside these polygons.")] = None,
+    gsd: Annotated[float | None, Option(metavar="METRES", help="Pixel size, for imagery that states none.")] = None,
+    bands: Annotated[str | None, Option(metavar="3,2,1", help="The bands to use, counted from 1.")] = None,
+    allow_enlarging: Annotated[
+        bool, Option("--allow-enlarging", help="Accept imagery that is far coarser than the model's.")
+    ] = False,
+    preview: Annotated[Path | None, Option(metavar="FILE.png", help="Draw the result on the scene.")] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on with a stopped scan, or add the failed and new scenes to a finished one.")
+    ] = False,
+    overwrite: Overwrite = False,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Find objects in imagery of any size, and write a map layer or a table."""
+    from skyspot.api.detect import load
+
+    detector = load(model, device)
+    try:
+        with progress_bar() as progress:
+            report = detector.detect_to(
+                sources,
+                out,
+                to=to,
+                min_score=min_score,
+                tile_px=tile,
+                overlap_px=overlap,
+                bands=_read_options(bands=bands).bands,
+                gsd_m=gsd,
+                aoi=aoi,
+                allow_enlarging=allow_enlarging,
+                preview=preview,
+                overwrite=overwrite,
+                resume=resume,
+                progress=progress,
+            )
+    except KeyboardInterrupt:
+        messages.print("Stopped. To go on from the last finished row, repeat the command with --resume.")
+        raise Exit(INTERRUPTED) from None
+
+    total = sum(report.counts.values())
+    if as_json:
+        scenes = [
+            {"image": scene.header.name, "status": scene.status, "error": scene.error}
+            | {"count": None if scene.error else scene.count}
+            for scene in report.scenes
+        ]
+        figures = {"min_score": report.min_score, "objects": total, "classes": report.counts}
+        print_json({"out": str(out), **figures, "scenes": scenes, "skipped": report.skipped})
+    elif report.scenes:
+        if total:
+            print_table(["class", "objects"], [(name, f"{count:,}") for name, count in report.counts.items() if count])
+        tally = {"scanned": len(report.scenes) - len(report.failed), "failed": len(report.failed)}
+        tally["scanned earlier"] = len(report.skipped)
+        words = ", ".join(f"{count:,} {status}" for status, count in tally.items() if count)
+        print(f"Wrote {out}. Objects scoring {report.min_score:.3g} or more: {total:,}. Scenes: {words}.")
+    if report.failed:
+        messages.print("To scan only the failed scenes, repeat the command with --resume.")
+        raise Exit(SOME_FAILED)
