@@ -4,6 +4,8 @@ import logging
 import cv2
 import numpy as np
 import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 from rasters import north_up, write_raster
 from typer.testing import CliRunner
 
@@ -188,6 +190,30 @@ def test_the_visdrone_cap_keeps_the_best_rows_of_a_table(data, results):
     found = results("quay.tif,ship,0.9,10,20,26,36", scores=[0.1])
     scores = skyspot.evaluate(**data, detections=found, protocol="visdrone", max_detections=1).scores
     assert scores.matcher.found.scores.tolist() == [0.9]
+
+
+def test_coco_files_with_tied_scores_and_empty_boxes_score_as_in_pycocotools(tmp_path):
+    rng, ids = np.random.default_rng(0), [30, 4, 100]
+    images = [{"id": i, "file_name": name, "width": 64, "height": 64} for i, name in zip(ids, IMAGES, strict=True)]
+    for name in IMAGES:
+        write_raster(tmp_path / name, np.zeros((64, 64), np.uint8), crs=None)
+
+    def records(count, least_side):
+        boxes = 8 * np.hstack([rng.integers(2, size=(count, 2)), rng.integers(least_side, 6, (count, 2))])
+        return [{"image_id": ids[i % 3], "category_id": 7, "bbox": box} for i, box in enumerate(boxes.tolist())]
+
+    labels = [row | {"id": i, "area": 250 * i, "iscrowd": int(i == 5)} for i, row in enumerate(records(12, 2), 1)]
+    truth, found = tmp_path / "labels.json", tmp_path / "results.json"
+    truth.write_text(json.dumps({"images": images, "categories": [{"id": 7, "name": "ship"}], "annotations": labels}))
+    found.write_text(json.dumps([row | {"score": rng.choice([0.01, 0.5])} for row in records(60, 0)]))
+
+    coco = COCO(truth)
+    reference = COCOeval(coco, coco.loadRes(str(found)), "bbox")
+    reference.evaluate()
+    reference.accumulate()
+    reference.summarize()
+    ours = skyspot.evaluate(truth, detections=found, protocol="coco").scores.official
+    np.testing.assert_allclose(list(ours.values()), reference.stats, atol=1e-9)
 
 
 def test_both_dota_tasks(tmp_path, caplog):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from skyspot.errors import SkyspotError
-from skyspot.formats.dataset import Dataset
+from skyspot.formats.dataset import Dataset, LabelledImage
 from skyspot.formats.kinship import TILE_NAME
 from skyspot.formats.options import ReadOptions
 from skyspot.formats.reading import read_dataset
@@ -127,7 +127,17 @@ def _part_to_score(whole: Dataset, trained_on: Sequence[TrainedOn], split: str |
     dataset, part = held_out(whole, trained_on, split)
     if not dataset.target_count:
         log.warning("There are no labelled objects in %s, so only the false alarms mean anything.", part)
-    return dataset, part
+    return _in_coco_order(dataset), part
+
+
+def _in_coco_order(dataset: Dataset) -> Dataset:
+    """Detections with equal scores rank in the order of their images, which for pycocotools is that of their ids."""
+
+    def place(image: LabelledImage) -> tuple[int, str]:
+        written = dataset.image_ids.get(image.name, "")
+        return (int(written), "") if written.isdecimal() else (0, written)
+
+    return dataset.with_images(sorted(dataset.images, key=place))
 
 
 def _read_results(path: Path, whole: Dataset, dataset: Dataset, protocol: Protocol) -> list[Detections]:
