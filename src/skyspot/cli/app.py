@@ -9,9 +9,11 @@ from skyspot.cli.ablate import ablate
 from skyspot.cli.console import NoticeHandler, messages
 from skyspot.cli.detect import detect
 from skyspot.cli.count import count
+from skyspot.cli.convert import convert
 from skyspot.cli.demo import demo
 from skyspot.cli.evaluate import evaluate
 from skyspot.cli.export import export
+from skyspot.cli.inspect import inspect
 from skyspot.cli.models import models
 from skyspot.cli.train import train
 from skyspot.errors import SkyspotError
@@ -30,6 +32,8 @@ app.command()(train)
 app.command()(detect)
 app.command()(ablate)
 app.command()(count)
+app.command()(inspect)
+app.command()(convert)
 
 
 @app.callback()

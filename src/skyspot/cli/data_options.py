@@ -50,15 +50,13 @@ def _read_options(
     ] = False,
     skip_bad: Annotated[bool, _option("--skip-bad", None, "Count and leave out faulty labels and images.")] = False,
 ) -> ReadOptions:
-    if not all(band.isdecimal() for band in _items(bands)):
-        raise SkyspotError(f"--bands {bands}: give band numbers with commas between them, such as 3,2,1.")
     return ReadOptions(
         labels=labels,
         format=label_format,
         aoi=aoi,
         oriented=oriented,
         gsd_m=gsd,
-        bands=tuple(map(int, _items(bands))) or None,
+        bands=parse_bands(bands),
         layer=layer,
         class_column=class_column,
         image_column=image_column,
@@ -85,6 +83,12 @@ def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
     run.__dict__["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+def parse_bands(text: str | None) -> tuple[int, ...] | None:
+    if not all(band.isdecimal() for band in _items(text)):
+        raise SkyspotError(f"--bands {text}: give band numbers with commas between them, such as 3,2,1.")
+    return tuple(map(int, _items(text))) or None
 
 
 def _items(text: str | None) -> tuple[str, ...]:

@@ -1,15 +1,21 @@
 """Labelled imagery, whatever format it came in."""
 
-from collections.abc import Iterable, Mapping
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import shapely
 
-from skyspot.geometry import Detections
+from skyspot.formats.names import plain
+from skyspot.formats.text import listed
+from skyspot.geometry import NO_CLASS, Detections, Flag
+
+log = logging.getLogger(__name__)
 
 SPLITS = ("train", "val", "test")
+NOT_KEPT = -2
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +49,17 @@ class LabelledImage:
         """How many of the labels are ordinary objects, to be learnt and scored."""
         return len(self.objects) - int(np.count_nonzero(self.objects.flags))
 
+    def within(self, area: shapely.Geometry) -> "LabelledImage":
+        """Keep to `area`. A label centred outside it stays only if it reaches in, and is then flagged as cut."""
+        objects = self.objects
+        shapely.prepare(area)
+        inside = shapely.intersects_xy(area, objects.centers.clip(0, (self.width, self.height)))
+        reaching = shapely.intersects(
+            area, shapely.box(*(objects.boxes + np.array([0.1, 0.1, -0.1, -0.1])).T)
+        )  # not just touching
+        flags = objects.flags | np.where(inside | (objects.labels == NO_CLASS), 0, Flag.CUT)
+        return replace(self, area=area, objects=objects.replace(flags=flags)[inside | reaching])
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -66,9 +83,11 @@ class Dataset:
         points: The labels were points, and are now boxes of the chosen size.
         rotated: The labels as written are plainly rotated, whether or not their corners were kept.
         protocol: The name of the scoring protocol that is official for this layout.
+        sources: The files or folders that the labels came from.
         written: How many labels the files hold under each class name, before any was set aside.
-        unlabelled: The images that were found but left out, because nothing says that they were labelled.
-        image_ids, class_ids: COCO's ids, by name. Result files refer to them.
+        unlabelled: The images that were found but left out: with no labels, outside the labelled area or damaged.
+        aliases: The class index that each written name became.
+        image_ids, class_ids: COCO's id for each image name, and its class name for each id. Results refer to them.
     """
 
     classes: tuple[str, ...]
@@ -78,11 +97,13 @@ class Dataset:
     points: bool = False
     rotated: bool = False
     protocol: str | None = None
+    sources: tuple[Path, ...] = ()
     written: Mapping[str, int] = field(default_factory=dict)
     unlabelled: tuple[str, ...] = ()
     faults: tuple[Fault, ...] = ()
-    image_ids: Mapping[str, int | str] = field(default_factory=dict)
-    class_ids: Mapping[str, int | str] = field(default_factory=dict)
+    aliases: Mapping[str, int] = field(default_factory=dict)
+    image_ids: Mapping[str, str] = field(default_factory=dict)
+    class_ids: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def target_count(self) -> int:
@@ -90,6 +111,26 @@ class Dataset:
 
     def with_images(self, images: Iterable[LabelledImage]) -> "Dataset":
         return replace(self, images=tuple(images))
+
+    def with_classes(self, classes: Sequence[str]) -> "Dataset":
+        """Number the labels by another list of classes, matched by name. Those of other classes are left out."""
+        indices = {plain(name): index for index, name in enumerate(classes)}
+        mapped = [
+            classes.index(name) if name in classes else indices.get(plain(name), NOT_KEPT) for name in self.classes
+        ]
+        lookup = np.array([*mapped, NO_CLASS])  # NO_CLASS, being -1, picks the last
+        images, dropped = [], 0
+        for image in self.images:
+            labels = lookup[image.objects.labels]
+            dropped += np.count_nonzero(labels == NOT_KEPT)
+            images.append(replace(image, objects=image.objects.replace(labels=labels)[labels != NOT_KEPT]))
+        if dropped:
+            others = listed(name for name, index in zip(self.classes, mapped, strict=True) if index == NOT_KEPT)
+            log.warning(
+                f"{dropped:,} labels are left out, since their classes ({others}) are not among {listed(classes)}."
+            )
+        aliases = {name: mapped[index] for name, index in self.aliases.items() if mapped[index] != NOT_KEPT}
+        return replace(self, classes=tuple(classes), images=tuple(images), aliases=aliases)
 
     def declared(self, split: str | None) -> "Dataset":
         """The images that the data set's own lists or folders put in `split`."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 FORMATS = ("nwpu", "dota", "visdrone", "voc", "yolo", "coco", "csv", "vector")
+CONVERT_FORMATS = ("coco", "yolo", "voc", "dota", "csv", "gpkg")
 
 
 @dataclass(frozen=True, kw_only=True)

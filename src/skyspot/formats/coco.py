@@ -1,0 +1,183 @@
+"""COCO: one JSON file of images, categories and annotations; and its list of results."""
+
+import json
+import logging
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skyspot.errors import SkyspotError
+from skyspot.formats.classes import IGNORE_CLASS
+from skyspot.formats.dataset import Dataset, LabelledImage
+from skyspot.formats.folders import split_named
+from skyspot.formats.label_files import with_stems
+from skyspot.formats.names import ImageNames
+from skyspot.formats.sheet import Label, Sheet
+from skyspot.formats.text import BadLabel, box_from_size, is_set, numbers, read_json, write_lines
+from skyspot.geometry import NO_CLASS, Detections, Flag
+
+log = logging.getLogger(__name__)
+
+Record = dict[str, Any]
+
+
+def read(sheet: Sheet, sources: Sequence[Path]) -> None:
+    for path in sources:
+        document = read_json(path)
+        categories = _by_id(document, "categories", "name", path)
+        classes = {key: str(category["name"]).strip() for key, category in categories.items()}
+        sheet.classes = tuple(dict.fromkeys([*sheet.classes, *classes.values()]))
+        sheet.class_ids |= classes
+        images = _by_id(document, "images", "file_name", path)
+        owners = _open_images(sheet, images, path, len(sources) > 1)
+        for number, record in enumerate(_records(document, "annotations", path), 1):
+            place, key = f"{path}, annotation {number}", _id(record.get("image_id"))
+            if key in owners:
+                sheet.add(owners[key], place, _parse, record, classes, sheet.options.oriented)
+            elif key in images:
+                sheet.note("Labels of images that are absent, left out", [place])
+            else:
+                sheet.reject(place, f"image_id {key:.40} is not among the file's images. Add it, or correct the id.")
+
+
+def read_results(sheet: Sheet, path: Path, dataset: Dataset) -> None:
+    """Read a list of results, or a whole COCO file whose annotations have scores."""
+    document = read_json(path)
+    if isinstance(document, dict):
+        records = _records(document, "annotations", path)
+        names = {key: str(image["file_name"]) for key, image in _by_id(document, "images", "file_name", path).items()}
+        classes = {key: str(item["name"]) for key, item in _by_id(document, "categories", "name", path).items()}
+    else:
+        records = _records({"results": document}, "results", path)
+        # The files of several splits may each count their images from 1. Results are then for the validation part.
+        images = sorted(dataset.images, key=lambda image: image.split == "val")
+        names = {dataset.image_ids[image.name]: image.name for image in images if image.name in dataset.image_ids}
+        classes = dict(dataset.class_ids) or {str(number): name for number, name in enumerate(dataset.classes, 1)}
+        if not dataset.class_ids and any("category_name" not in record for record in records):
+            log.warning(f"{path}: the labels have no category ids, so 1 is taken as '{dataset.classes[0]}', and so on.")
+
+    written = []
+    for record in records:
+        key = _id(record.get("image_id"))
+        if not (names or record.get("file_name") or isinstance(record.get("image_id"), str)):
+            raise SkyspotError(
+                f"{path} knows images by number, but the labels are not COCO and give them none. "
+                "Give the COCO file that these results were made for as the data, or add `file_name` to each result."
+            )
+        written.append(str(record.get("file_name") or names.get(key) or (key if not names else f"with id {key}")))
+    owners = sheet.names.match(written, path)
+    for number, (record, name) in enumerate(zip(records, written, strict=True), 1):
+        if name in owners:
+            sheet.add(owners[name], f"{path}, result {number}", _parse_result, record, classes, sheet.options.oriented)
+        else:
+            sheet.reject_absent(f"{path}, result {number}", name)
+
+
+def write(images: Iterable[LabelledImage], classes: Sequence[str], out: Path, *, scored: bool) -> None:
+    """Write the JSON file `out`: labels or, if `scored`, a list of results, which also name their image and class."""
+    if scored:
+        write_lines(out, _result_lines(images, classes))
+        return
+    entries: list[Record] = []
+    records: list[Record] = []
+    for number, image in enumerate(images, 1):
+        entries.append({"id": number, "file_name": image.name, "width": image.width, "height": image.height})
+        objects = image.objects
+        rows = zip(_shapes(objects), objects.labels.tolist(), objects.flags.tolist(), objects.areas, strict=True)
+        for shape, label, flags, area in rows:
+            ids = {"id": len(records) + 1, "image_id": number, "category_id": label % (len(classes) + 1) + 1}
+            marks = {"area": round(area, 3), "iscrowd": int(label == NO_CLASS or flags & Flag.CROWD > 0)}
+            records.append(ids | shape | marks | ({"difficult": 1} if flags & (Flag.DIFFICULT | Flag.CUT) else {}))
+    regions = [IGNORE_CLASS] if any(record["category_id"] > len(classes) for record in records) else []
+    categories = [{"id": number, "name": name} for number, name in enumerate([*classes, *regions], 1)]
+    document = {"info": {}, "licenses": [], "images": entries, "categories": categories, "annotations": records}
+    write_lines(out, [json.dumps(document)])
+
+
+def _result_lines(images: Iterable[LabelledImage], classes: Sequence[str]) -> Iterator[str]:
+    """An image's id is its stem, and a number where the stem is one, as in COCO's own files."""
+    yield "["
+    separator, stems = "", {}
+    for stem, image in with_stems(images):
+        numbered = stem.isdecimal() and stems.setdefault(int(stem), stem) == stem
+        known = {"image_id": int(stem) if numbered else stem, "file_name": image.name}
+        objects = image.objects
+        for shape, label, score in zip(_shapes(objects), objects.labels.tolist(), objects.scores, strict=True):
+            found = {"category_id": label + 1, "category_name": classes[label], "score": round(score, 6)}
+            yield separator + json.dumps(known | found | shape)
+            separator = ","
+    yield "]"
+
+
+def _shapes(objects: Detections) -> Iterator[Record]:
+    for row, box in enumerate(np.hstack([objects.boxes[:, :2], objects.sizes]).round(3)):
+        outline = {} if objects.corners is None else {"segmentation": [objects.corners[row].round(3).ravel().tolist()]}
+        yield {"bbox": box.tolist(), **outline}
+
+
+def _open_images(sheet: Sheet, images: Mapping[str, Record], path: Path, one_of_several: bool) -> dict[str, int]:
+    """The index of each image that is present, by its id."""
+    split = (split_named(path.stem) or split_named(path.parent.name)) if one_of_several else None
+    of_split = {index: file for index, file in enumerate(sheet.files) if split and file.split == split}
+    names = ImageNames(of_split) if of_split else sheet.names
+    found = names.match((str(image["file_name"]) for image in images.values()), path)
+    owners = {}
+    for key, image in images.items():
+        if (index := found.get(str(image["file_name"]))) is None:
+            sheet.reject_absent(f"{path}, image {key}", image["file_name"])
+        elif opened := sheet.open(index, split):
+            owners[key] = index
+            sheet.image_ids[opened.name] = key
+            sheet.check_size(index, image.get("width"), image.get("height"), f"{path}, image {key}")
+    return owners
+
+
+def _id(value: object) -> str:
+    """Tools write one id as 7, 7.0 or "7"."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
+def _records(document: Any, key: str, path: Path) -> list[Record]:
+    records = document.get(key) if isinstance(document, dict) else None
+    if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
+        raise SkyspotError(f"{path} is not a COCO file: it has no list of `{key}`. Export it again as COCO.")
+    return records
+
+
+def _by_id(document: Any, key: str, needed: str, path: Path) -> dict[str, Record]:
+    found: dict[str, Record] = {}
+    for number, record in enumerate(_records(document, key, path), 1):
+        if record.get("id") is None or record.get(needed) in (None, ""):
+            raise SkyspotError(f"{path}: entry {number} of `{key}` lacks its `id` or `{needed}`. Add it.")
+        if found.setdefault(_id(record["id"]), record)[needed] != record[needed]:
+            raise SkyspotError(f"{path}: two of the `{key}` have the id {record['id']}. Give each its own.")
+    return found
+
+
+def _parse(record: Record, classes: Mapping[str, str], oriented: bool) -> Label:
+    name = record.get("category_name") or classes.get(_id(record.get("category_id")))
+    if name is None:
+        raise BadLabel(f"category_id {record.get('category_id')!s:.40} is not among the categories. Correct the id.")
+    box, parts = record.get("bbox"), record.get("segmentation")
+    outlined = isinstance(parts, list) and all(isinstance(part, list) and len(part) % 2 == 0 for part in parts)
+    points: Sequence[float]
+    if (oriented or not box) and outlined and sum(map(len, parts or ())) >= 6:
+        points = numbers(value for part in parts or () for value in part)
+    elif isinstance(box, list) and len(box) == 4:
+        points = box_from_size(*numbers(box))
+    else:
+        raise BadLabel(f"bbox is {box!r:.60}. Write it as [x, y, width, height].")
+    crowd = Flag.CROWD if is_set(record.get("iscrowd")) else 0
+    difficult = Flag.DIFFICULT if is_set(record.get("difficult")) or is_set(record.get("ignore")) else 0
+    area = numbers([record["area"]])[0] if record.get("area") else math.nan
+    return Label(str(name), points, crowd | difficult, area=area)
+
+
+def _parse_result(record: Record, classes: Mapping[str, str], oriented: bool) -> Label:
+    if "score" not in record:
+        raise BadLabel("the result has no `score`. Give a file of detections, not of labels.")
+    label = _parse(record, classes, oriented)
+    return Label(label.name, label.points, score=numbers([record["score"]])[0])

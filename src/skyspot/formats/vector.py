@@ -1,0 +1,63 @@
+"""Labels in any vector file that GDAL reads, and in GeoParquet."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from skyspot.errors import SkyspotError
+from skyspot.formats.folders import split_named
+from skyspot.formats.layers import scenes
+from skyspot.formats.placing import add_shapes
+from skyspot.formats.sheet import Sheet
+from skyspot.formats.table import Attributes, Table
+from skyspot.formats.text import check_file, listed
+
+log = logging.getLogger(__name__)
+
+PARQUET_SUFFIXES = (".parquet", ".geoparquet")
+VECTOR_SUFFIXES = (".gpkg", ".geojson", ".shp", ".fgb", ".kml", ".gml", *PARQUET_SUFFIXES)
+
+
+def read(sheet: Sheet, sources: Sequence[Path]) -> None:
+    for path in sources:
+        table, shapes, crs = read_layer(path, sheet.options.layer)
+        split = split_named(path.stem) if len(sources) > 1 else None
+        add_shapes(sheet, table, Attributes(table, sheet), shapes, crs, split)
+
+
+def read_layer(path: Path, layer: str | None = None) -> tuple[Table, np.ndarray, str | None]:
+    """A layer's attributes, its shapely geometries, and the CRS that it declares. By default, the file's first."""
+    import geopandas  # takes half a second, which other formats should not pay
+    import pyogrio
+    from pyogrio.errors import DataLayerError, DataSourceError
+    from shapely.errors import GEOSException
+
+    check_file(path)
+    try:
+        if path.suffix.lower() in PARQUET_SUFFIXES:
+            frame = geopandas.read_parquet(path).reset_index(drop=True)
+        else:
+            layers = [name for name, kind in pyogrio.list_layers(path) if kind]
+            if not layers or layer not in (None, *layers):
+                wanted = f"layer '{layer}'" if layer else "layer of shapes"
+                raise SkyspotError(f"{path} has no {wanted}. Its layers are: {listed(layers) or 'none'}.")
+            if layer is None and (others := [name for name in layers[1:] if name != scenes.LAYER_NAME]):
+                log.info(f"{path.name}: reading its first layer, '{layers[0]}', and not {listed(others)}.")
+            frame = pyogrio.read_dataframe(path, layer or layers[0], force_2d=True, fid_as_index=True, on_invalid="fix")
+    except (DataSourceError, DataLayerError, GEOSException, OSError, ValueError) as error:
+        cause = str(error).split("; It might help")[0].rstrip(".")
+        raise SkyspotError(f"{path} could not be read as a map layer: {cause}. Export it again.") from None
+
+    fields = frame.drop(columns=frame.geometry.name)
+    fields = fields.astype(object).where(fields.notna(), "")
+    columns = {str(name): list(map(_text, fields[name].tolist())) for name in fields}
+    table = Table(path, columns, [f"{path}, feature {number}" for number in frame.index])
+    placed = frame.crs is not None and (frame.crs.is_geographic or frame.crs.is_projected)
+    return table, np.asarray(frame.geometry.array), frame.crs.to_wkt() if placed else None
+
+
+def _text(value: object) -> str:
+    """A column of integers comes as floats once it has a blank."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
