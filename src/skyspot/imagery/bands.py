@@ -35,7 +35,7 @@ def is_transparency(values: np.ndarray) -> bool:
     """
     shown = values[values > 0]
     opaque = (255, 65535, 1) if values.dtype.kind == "f" else (255, 65535)
-    return 2 * np.count_nonzero(np.isin(shown, opaque)) >= shown.size
+    return 2 * int(np.isin(shown, opaque).sum()) >= shown.size
 
 
 def choose_bands(scene_name: str, count: int, alpha: int | None, bands: Sequence[int] | None) -> list[int]:

@@ -53,8 +53,7 @@ class GdalBands:
 
 
 def plan_bands(dataset: rasterio.DatasetReader, name: str, bands: Sequence[int] | None) -> GdalBands:
-    flags = dataset.mask_flag_enums[0]
-    masked = not {MaskFlags.all_valid, MaskFlags.nodata, MaskFlags.alpha} & set(flags)
+    masked = has_mask_band(dataset)
     nodata = None if dataset.nodata is None or math.isnan(dataset.nodata) else float(dataset.nodata)
     colours = dataset.colorinterp
     if colours == (ColorInterp.palette,):
@@ -77,6 +76,10 @@ def plan_bands(dataset: rasterio.DatasetReader, name: str, bands: Sequence[int] 
     )
 
 
+def has_mask_band(dataset: rasterio.DatasetReader) -> bool:
+    return not {MaskFlags.all_valid, MaskFlags.nodata, MaskFlags.alpha} & set(dataset.mask_flag_enums[0])
+
+
 def _find_alpha(dataset: rasterio.DatasetReader, name: str, bands: Sequence[int] | None) -> int | None:
     """The index, from 0, of the band that is both tagged as alpha and filled like it."""
     if ColorInterp.alpha not in dataset.colorinterp or dataset.count == 1:
@@ -87,15 +90,18 @@ def _find_alpha(dataset: rasterio.DatasetReader, name: str, bands: Sequence[int]
     description = (dataset.descriptions[index] or "").lower()
     if dataset.driver in _TRUSTED_ALPHA or description == ALPHA:
         return index
-    if band_name(description, index + 1, dataset.count) != "nir" and is_transparency(_glance(dataset, index + 1)):
-        return index
+    if band_name(description, index + 1, dataset.count) != "nir":
+        shown = _glance(dataset, index + 1)
+        # A band of zeros is alpha over a blank fill, but over a picture it is only dark.
+        if is_transparency(shown) if shown.size else len(np.unique(_glance(dataset, 1))) <= 1:
+            return index
     if bands is None:
         log.info("%s: band %d is tagged as alpha but holds imagery, so it is read as data.", name, index + 1)
     return None
 
 
 def _glance(dataset: rasterio.DatasetReader, number: int) -> np.ndarray:
-    """Values of one band from patches spread over the image, middle first, until enough of them are not 0."""
+    """The values above 0 of one band, from patches spread over the image, middle first, until there are enough."""
     side, enough = 256, 100_000
     xs = np.unique(np.linspace(0, max(dataset.width - side, 0), min(9, dataset.width // side + 2)).astype(int))
     ys = np.unique(np.linspace(0, max(dataset.height - side, 0), min(9, dataset.height // side + 2)).astype(int))

@@ -4,20 +4,21 @@ import logging
 import os
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
 import rasterio
 from rasterio._err import CPLE_BaseError  # GDAL's own errors, which rasterio raises but does not export
 from rasterio.env import get_gdal_config, set_gdal_config
-from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
+from rasterio.errors import CRSError, RasterioError
 from rasterio.session import DummySession
 
 from skyspot.errors import SkyspotError
+from skyspot.imagery.quiet import quietly
 from skyspot.imagery.remote import is_remote, without_secrets
 
 T = TypeVar("T")
@@ -25,12 +26,15 @@ T = TypeVar("T")
 CACHE_BYTES = 32 * 2**20
 """Enough for the blocks that a tile shares with the next. GDAL's default, 5% of memory, would fill with a scan."""
 
+_LARGEST_CACHE_BYTES = 512 * 2**20
+
 RETRY_WAITS_S = (0.2, 1.0)
 """GDAL repeats a request that the server refuses. After a broken transfer, we wait this long and open the file anew."""
 
 _OPTIONS = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # look for sidecars by name: the folder may hold thousands of images
     "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",  # or else a truncated JPEG reads as grey
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",  # a short cut that does not notice a truncated PNG
     "GDAL_HTTP_MAX_RETRY": "3",
     "GDAL_HTTP_RETRY_DELAY": "0.25",
     "GDAL_HTTP_CONNECTTIMEOUT": "15",
@@ -40,8 +44,7 @@ _OPTIONS = {
 }
 _REMOTE_OPTIONS = _OPTIONS | {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"}  # no request for each possible sidecar
 
-_path_in_use: ContextVar[str | None] = ContextVar("path_in_use", default=None)
-_opening = threading.Lock()  # warnings.catch_warnings is not thread-safe
+_file_in_use: ContextVar["GdalFile | None"] = ContextVar("file_in_use", default=None)
 
 
 class GdalFile:
@@ -49,6 +52,7 @@ class GdalFile:
 
     def __init__(self, path: str, name: str, overview: int | None = None) -> None:
         self.path, self.name, self.remote = path, name, is_remote(path)
+        self.urls = [path] if self.remote else []  # its own, and once open, those of a mosaic's parts
         self._open_options = {} if overview is None else {"overview_level": overview}
         self._dataset: rasterio.DatasetReader | None = None
         self._process = os.getpid()
@@ -57,7 +61,7 @@ class GdalFile:
 
     def use(self, action: Callable[[rasterio.DatasetReader], T]) -> T:
         """Run `action` on the open data set. A failure that outlasts the retries is a `SkyspotError`."""
-        waits = list(RETRY_WAITS_S if self.remote else ())
+        waits = list(RETRY_WAITS_S)
         with self._lock, self._environment():
             while True:
                 try:
@@ -65,7 +69,7 @@ class GdalFile:
                 except (RasterioError, CPLE_BaseError, CRSError, UnicodeError) as error:
                     cause = _root_cause(error)
                 self._close()
-                if not waits:
+                if not (waits and self.urls):
                     # Raised out here so that GDAL's error, which holds the whole URL, is not chained to it.
                     raise SkyspotError(self._explain(cause))
                 time.sleep(waits.pop(0))
@@ -79,9 +83,11 @@ class GdalFile:
             self._close()
             self._process = os.getpid()
         if self._dataset is None:
-            with _opening, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+            with quietly():  # Having no georeferencing is no fault.
                 self._dataset = rasterio.open(self.path, **self._open_options)
-            _cache.hold()
+            _cache.hold(self._dataset)
+            if self._dataset.driver == "VRT":
+                self.urls = list(filter(is_remote, [self.path, *self._dataset.files]))
         return self._dataset
 
     def _close(self) -> None:
@@ -94,21 +100,26 @@ class GdalFile:
     def _environment(self) -> Iterator[None]:
         """Our options, where the user has set none, for the length of one call."""
         defaults = _REMOTE_OPTIONS if self.remote else _OPTIONS
-        theirs = os.environ.keys() | (rasterio.env.getenv() if rasterio.env.hasenv() else {})
-        token = _path_in_use.set(self.path if self.remote else "")
+        theirs = _set_by_user()
+        token = _file_in_use.set(self)
         try:
             with rasterio.Env(DummySession(), **{key: value for key, value in defaults.items() if key not in theirs}):
                 yield
         finally:
-            _path_in_use.reset(token)
+            _file_in_use.reset(token)
 
     def _explain(self, cause: str) -> str:
-        if self.remote:
+        if self.urls:
             remedy = "Check the address, the credentials or signature, and the connection."
         else:
             remedy = "Check that it is an image, or replace it with a whole copy."
-        cause = without_secrets(cause, self.path if self.remote else "")
+        cause = without_secrets(cause, *self.urls)
         return f"{self.name} could not be read: {cause.rstrip('. ')}. {remedy}"
+
+
+def _set_by_user() -> set[str]:
+    """The names in the environment, and in any `rasterio.Env` that the caller has entered."""
+    return {*os.environ, *(rasterio.env.getenv() if rasterio.env.hasenv() else ())}
 
 
 def _root_cause(error: BaseException) -> str:
@@ -123,20 +134,25 @@ class _Cache:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders = 0
-        self._before = 0
+        self._before = self._size = 0
 
-    def hold(self) -> None:
+    def hold(self, dataset: rasterio.DatasetReader) -> None:
+        # Blocks that did not fit would be decoded again for each band and each window.
+        lines, columns = dataset.block_shapes[0] if dataset.count else (0, 0)
+        sample_bytes = sum(4 if name == "complex_int16" else np.dtype(name).itemsize for name in dataset.dtypes)
+        wanted = min(max(CACHE_BYTES, 3 * lines * columns * sample_bytes), _LARGEST_CACHE_BYTES)
         with self._lock:
             if not self._holders:
-                self._before = get_gdal_config("GDAL_CACHEMAX")
-                if "GDAL_CACHEMAX" not in os.environ:
-                    set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES)
+                self._before, self._size = get_gdal_config("GDAL_CACHEMAX"), 0
+            if wanted > self._size and "GDAL_CACHEMAX" not in _set_by_user():
+                self._size = wanted
+                set_gdal_config("GDAL_CACHEMAX", wanted)
             self._holders += 1
 
     def release(self) -> None:
         with self._lock:
             self._holders -= 1
-            if not self._holders:
+            if not self._holders and self._size:
                 set_gdal_config("GDAL_CACHEMAX", self._before)
 
 
@@ -152,7 +168,7 @@ def _guard_logs() -> None:
 
 
 def _hide_secrets(record: logging.LogRecord) -> bool:
-    path = _path_in_use.get()
-    if path is not None:
-        record.msg, record.args = without_secrets(record.getMessage(), path), None
+    file = _file_in_use.get()
+    if file is not None:
+        record.msg, record.args = without_secrets(record.getMessage(), *file.urls), None
     return True

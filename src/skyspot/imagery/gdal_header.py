@@ -14,6 +14,7 @@ from rasterio.crs import CRS
 from skyspot.errors import SkyspotError
 from skyspot.imagery.georeference import Georeference
 from skyspot.imagery.orientation import EXIF_ORIENTATION, Orientation
+from skyspot.imagery.quiet import quietly
 from skyspot.imagery.remote import is_remote
 
 log = logging.getLogger(__name__)
@@ -47,12 +48,12 @@ def read_georeference(dataset: rasterio.DatasetReader, name: str) -> Georeferenc
 
 def read_orientation(dataset: rasterio.DatasetReader, georeference: Georeference | None) -> Orientation:
     if dataset.driver != "GTiff":
-        code = dataset.tags().get("EXIF_Orientation") or dataset.tags(ns="EXIF").get("EXIF_Orientation", "")
+        code = dataset.tags().get("EXIF_Orientation", "")
         return Orientation(int(code) if code.isdecimal() else 1)
-    if georeference is not None or is_remote(dataset.name):
+    if georeference is not None or is_remote(dataset.name) or dataset.count > 4:
         return Orientation()
     try:  # GDAL does not report a TIFF's orientation.
-        with TiffImagePlugin.TiffImageFile(dataset.name) as image:
+        with quietly(), TiffImagePlugin.TiffImageFile(dataset.name) as image:
             return Orientation(image.tag_v2.get(EXIF_ORIENTATION))
     except (OSError, SyntaxError, ValueError, struct.error):  # a layout beyond Pillow, and so no camera's
         return Orientation()
@@ -61,11 +62,12 @@ def read_orientation(dataset: rasterio.DatasetReader, georeference: Georeference
 def turned(georeference: Georeference, orientation: Orientation, width: int, height: int) -> Georeference:
     """The georeference of a stored image of this size, for its upright pixels."""
     to_stored = Affine(*orientation.to_stored(width, height))
+    points = [(~to_stored @ (column, row), x, y) for column, row, x, y in georeference.control_points]
     return replace(
         georeference,
         transform=None if georeference.transform is None else georeference.transform @ to_stored,
         centre_px=~to_stored @ georeference.centre_px,
-        control_points=tuple((*(~to_stored @ point[:2]), *point[2:]) for point in georeference.control_points),
+        control_points=tuple((column, row, x, y) for (column, row), x, y in points),
     )
 
 

@@ -1,13 +1,17 @@
 """Scenes that GDAL reads: by window where the format allows, through overviews where they exist."""
 
+import math
 from collections.abc import Sequence
+from contextlib import closing, suppress
+from functools import cached_property
 from itertools import product
 
 import numpy as np
 import rasterio
+from rasterio.enums import Interleaving
 
 from skyspot.errors import SkyspotError
-from skyspot.imagery.gdal_bands import GdalBands, plan_bands
+from skyspot.imagery.gdal_bands import GdalBands, has_mask_band, plan_bands
 from skyspot.imagery.gdal_file import CACHE_BYTES, GdalFile
 from skyspot.imagery.gdal_header import read_georeference, read_orientation, turned
 from skyspot.imagery.orientation import Orientation
@@ -58,12 +62,10 @@ class GdalScene(Scene):
         super().__init__(header, plan.dtype, plan.names)
         self._file, self._plan = file, plan
         self._block_height, self._block_width = dataset.block_shapes[0]
-        # A mosaic does not tell how its parts are laid out, and reading by lines is never much worse than by tiles.
-        self.striped = self._block_width >= self.width or dataset.driver == "VRT"
-        self._shrinks = dataset.overviews(plan.numbers[0])
-        self._overviews: dict[int, GdalScene] = {}
+        self.striped = _is_striped(dataset)
+        self._overviews: dict[int, _Overview] = {}
         # Over a network, a table of blocks that failed to arrive would look like a table of unwritten blocks.
-        self._may_be_sparse = dataset.driver == "GTiff" and not file.remote and not plan.masked
+        self._may_be_sparse = dataset.driver == "GTiff" and not file.remote
         self._table_is_whole = False
         self._last_lookup: tuple[tuple[range, range] | None, bool] = None, False
 
@@ -84,13 +86,17 @@ class GdalScene(Scene):
         return unwritten
 
     def _lacks_blocks(self, dataset: rasterio.DatasetReader, columns: range, rows: range) -> bool:
-        numbers = dataset.indexes if dataset.interleaving == rasterio.enums.Interleaving.band else (1,)
+        numbers = dataset.indexes if dataset.interleaving == Interleaving.band else (1,)
         if any(_has_block(dataset, column, row, number) for number, row, column in product(numbers, rows, columns)):
             return False
         if not self._table_is_whole:  # A file cut short within its table of blocks fails here, as it should.
             dataset.read(dataset.count, window=((self.height - 1, self.height), (self.width - 1, self.width)))
             self._table_is_whole = True
         return True
+
+    @cached_property
+    def _shrinks(self) -> list[int]:
+        return self._file.use(lambda dataset: dataset.overviews(self._plan.numbers[0]))
 
     def _overview(self, shrink: float) -> Raster:
         # The margin lets a scene at 2.5 cm use its 4x overview for a model at 9.99 cm.
@@ -99,18 +105,42 @@ class GdalScene(Scene):
             return self
         level = self._shrinks.index(max(fitting))
         if level not in self._overviews:
-            file = GdalFile(self._file.path, self._file.name, level)
-            self._overviews[level] = file.use(
-                lambda dataset: GdalScene(
-                    file, dataset, SceneHeader(file.name, dataset.width, dataset.height), self._plan
-                )
-            )
-        return self._overviews[level]
+            self._overviews[level] = _Overview(self, GdalFile(self._file.path, self._file.name, level), self._plan)
+        overview = self._overviews[level]
+        return self if self._plan.masked and not overview.masked else overview
 
     def close(self) -> None:
         for overview in self._overviews.values():
-            overview.close()
+            overview.file.close()
         self._file.close()
+
+
+class _Overview(Raster):
+    """A smaller copy that is stored with a scene, and covers the same ground."""
+
+    def __init__(self, scene: Scene, file: GdalFile, plan: GdalBands) -> None:
+        self._scene, self.file, self._plan = scene, file, plan
+        self.dtype, self.band_names = plan.dtype, plan.names
+        self.height, self.width = file.use(lambda dataset: dataset.shape)
+        self.striped = file.use(_is_striped)
+        self.masked = file.use(has_mask_band)
+
+    def _read(self, window: Window) -> Tile:
+        return self.file.use(lambda dataset: self._plan.read(dataset, window))
+
+    def _is_unwritten(self, window: Window) -> bool:
+        across, down = self._scene.width / self.width, self._scene.height / self.height
+        x1, y1, x2, y2 = window.bounds
+        covered = Window.from_bounds(int(x1 * across), int(y1 * down), math.ceil(x2 * across), math.ceil(y2 * down))
+        return self._scene.is_empty(covered)
+
+
+def _is_striped(dataset: rasterio.DatasetReader) -> bool:
+    """Whether blocks span the whole width. A mosaic's own blocks are make-believe, so its first part speaks for it."""
+    if dataset.driver == "VRT" and (parts := dataset.files[1:2]):
+        with suppress(SkyspotError), closing(GdalFile(parts[0], "")) as part:  # Reading will report a broken part.
+            return part.use(lambda opened: opened.block_shapes[0][1] >= opened.width)
+    return dataset.block_shapes[0][1] >= dataset.width
 
 
 def _has_block(dataset: rasterio.DatasetReader, column: int, row: int, number: int = 1) -> bool:

@@ -5,16 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import cv2
 import numpy as np
-from PIL import Image, JpegImagePlugin, PngImagePlugin
+from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
 from skyspot.errors import SkyspotError
 from skyspot.imagery.bands import GREY, MAX_BANDS, RGB, band_name, choose_bands, is_transparency
 from skyspot.imagery.orientation import EXIF_ORIENTATION, Orientation
+from skyspot.imagery.quiet import quietly
 from skyspot.imagery.scene import Scene, SceneHeader, WholeScene, refuse_too_large
 from skyspot.imagery.validity import all_of, finite
 
-_PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError, struct.error)
+_PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError, struct.error, cv2.error)
+_OPENCV_FLAGS = {"RGB": cv2.IMREAD_COLOR_RGB, "L": cv2.IMREAD_GRAYSCALE}
+_LARGE_PNG_PIXELS = 50_000_000  # GDAL is slower to start than Pillow, but decodes in a third of the memory.
 _DEEP_MODES = {"I;16": "uint16", "I;16L": "uint16", "I;16B": "uint16", "I": "int32", "F": "float32"}
 
 
@@ -31,7 +35,7 @@ def array_scene(array: np.ndarray, name: str, bands: Sequence[int] | None) -> Sc
     has_alpha = count == 4 and pixels.dtype == np.uint8 and pixels[..., 3].any() and is_transparency(pixels[..., 3])
     labels = RGB if count - has_alpha == 3 else ()
     masked = np.ma.is_masked(array)
-    unmasked = ~np.atleast_3d(np.ma.getmaskarray(array)).all(axis=2) if masked else None
+    unmasked = np.asarray(~np.atleast_3d(np.ma.getmaskarray(array)).all(axis=2)) if masked else None
     header = SceneHeader(name, width, height)
     return _scene(
         header, pixels.dtype.newbyteorder("="), count, labels, bool(has_alpha), bands, lambda: pixels, unmasked
@@ -45,16 +49,10 @@ def pillow_scene(image: Image.Image, name: str, bands: Sequence[int] | None) -> 
 
 
 def photo_scene(path: Path, name: str, bands: Sequence[int] | None) -> Scene | None:
-    """A JPEG or PNG file, of which only the header is read for now. None if the file is one for GDAL."""
-    with _decoding(name), path.open("rb") as file:
-        start = file.read(25)
-        # The plugins, unlike Image.open, leave the limit on size to us.
-        reader: type[JpegImagePlugin.JpegImageFile | PngImagePlugin.PngImageFile]
-        if start.startswith(b"\xff\xd8\xff"):
-            reader = JpegImagePlugin.JpegImageFile
-        elif start.startswith(b"\x89PNG") and start[24:] != b"\x10":  # Pillow cuts 16-bit colour to 8 bits.
-            reader = PngImagePlugin.PngImageFile
-        else:
+    """A JPEG, PNG or WebP file, of which only the header is read for now. None if the file is one for GDAL."""
+    with _decoding(name), path.open("rb") as file, quietly():  # Pillow warns of every oddity in a camera's EXIF.
+        reader = _reader(file.read(25))
+        if reader is None:
             return None
         file.seek(0)
         try:
@@ -62,12 +60,31 @@ def photo_scene(path: Path, name: str, bands: Sequence[int] | None) -> Scene | N
         except SyntaxError:  # such as a 12-bit JPEG
             return None
         refuse_too_large(name, *image.size)
+        if image.format == "PNG" and image.width * image.height > _LARGE_PNG_PIXELS:
+            return None
+        flags = _OPENCV_FLAGS.get(image.mode) if image.format == "JPEG" else None
 
         def decode(mode: str) -> np.ndarray:
-            with _decoding(name), reader(path) as opened:
-                return _pixels(opened, mode)
+            with _decoding(name):
+                if (
+                    flags is not None
+                ):  # OpenCV gives the same pixels with no copy. Where it gives none, Pillow says why.
+                    pixels = cv2.imdecode(np.fromfile(path, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
+                    if pixels is not None:
+                        return np.atleast_3d(pixels)
+                with reader(path) as opened:
+                    return _pixels(opened, mode)
 
         return _picture_scene(image, name, bands, decode)
+
+
+def _reader(start: bytes) -> type[ImageFile.ImageFile] | None:
+    """The plugin for a file's first bytes. Plugins, unlike `Image.open`, leave the limit on size to us."""
+    if start.startswith(b"\xff\xd8\xff"):
+        return JpegImagePlugin.JpegImageFile
+    if start.startswith(b"\x89PNG") and start[24:] != b"\x10":  # Pillow cuts 16-bit colour to 8 bits.
+        return PngImagePlugin.PngImageFile
+    return WebPImagePlugin.WebPImageFile if start[8:12] == b"WEBP" else None
 
 
 def _picture_scene(

@@ -89,7 +89,9 @@ def _shared_bands(layouts: Counter[_Bands], examples: dict[_Bands, str]) -> tupl
     for (names, _), _count in layouts.most_common():
         if all(match_bands(names, *layout) is not None for layout in layouts):
             if len(layouts) > 1:
-                log.info("The images differ in their bands. All are read as %s.", describe_bands(names))
+                drops_bands = any(len(others) > len(names) for others, _ in layouts)
+                notify = log.warning if drops_bands else log.info
+                notify("The images differ in their bands. All are read as %s.", describe_bands(names))
             return names
     listed = "; ".join(f"{examples[layout]} has {describe_bands(layout[0])}" for layout, _ in layouts.most_common(4))
     raise SkyspotError(f"The images do not share their bands: {listed}. Pick the same ones from each with --bands.")

@@ -1,19 +1,22 @@
 """What scenes and views share: reading any window, and reading a row of windows in the file's own order."""
 
+import math
+import tempfile
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import IO
 
 import numpy as np
 
+from skyspot.errors import SkyspotError
 from skyspot.imagery.windows import Window
 
 PIECE_PX = 1024
 """Long reads go in pieces of about this many pixels squared."""
 
-ROW_BYTES = 128 * 2**20
-"""The most that a row of a striped file may hold in memory. A wider row is read in several passes."""
+ROW_BYTES = 16 * 2**20
+"""A row of a striped file that is larger than this waits in a temporary file, so memory does not follow the width."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,12 +108,14 @@ class Raster(ABC):
         if not self.striped or len(windows) < 2:
             yield from map(self.read, windows)
             return
-        tile_bytes = windows[0].width * windows[0].height * len(self.band_names) * self.dtype.itemsize
-        per_pass = max(1, ROW_BYTES // tile_bytes)
-        for start in range(0, len(windows), per_pass):
-            canvases = self._fill(windows[start : start + per_pass])
-            while canvases:
-                yield canvases.popleft().finish()
+        try:
+            with tempfile.SpooledTemporaryFile(ROW_BYTES) as spool:
+                yield from self._read_by_lines(windows, spool)
+        except OSError as error:
+            raise SkyspotError(
+                f"A row of imagery could not be kept in {tempfile.gettempdir()}: {error.strerror or error}. "
+                "Free some space there, or name another folder in TMPDIR."
+            ) from error
 
     def pieces(self, window: Window, multiple: tuple[int, int] = (1, 1)) -> Iterator[Window]:
         """Split a window into pieces that are cheap to read, whose sides are multiples of `multiple` (x, y)."""
@@ -118,16 +123,30 @@ class Raster(ABC):
         height = max(1, PIECE_PX**2 // width)
         return window.split(width + -width % multiple[0], height + -height % multiple[1])
 
-    def _fill(self, windows: Sequence[Window]) -> deque[Canvas]:
-        """Decode each line once, and deal it out to the windows."""
-        canvases = deque(self._canvas(window) for window in windows)
+    def _read_by_lines(self, windows: Sequence[Window], spool: IO[bytes]) -> Iterator[Tile]:
+        """Decode each line once and deal it out to the windows, then put the windows together one by one."""
+        dealt: list[list[tuple[Window, int, bool]]] = [[] for _ in windows]  # part, offset, whether a mask follows
         for piece in self.pieces(Window.around(windows)):
             if self.is_empty(piece):
                 continue
             lines = self.read(piece)
-            for canvas in canvases:
-                canvas.paste(lines)
-        return canvases
+            for window, parts in zip(windows, dealt, strict=True):
+                if part := window.intersection(piece):
+                    parts.append((part, spool.tell(), lines.valid is not None))
+                    spool.write(np.ascontiguousarray(lines.pixels[part.slices_in(piece)]).data)
+                    if lines.valid is not None:
+                        spool.write(np.ascontiguousarray(lines.valid[part.slices_in(piece)]).data)
+
+        def load(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+            return np.frombuffer(spool.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
+
+        for window, parts in zip(windows, dealt, strict=True):
+            canvas = self._canvas(window)
+            for part, offset, masked in parts:
+                spool.seek(offset)
+                pixels = load((part.height, part.width, len(self.band_names)), self.dtype)
+                canvas.paste(Tile(pixels, load(pixels.shape[:2], np.dtype(bool)) if masked else None, part))
+            yield canvas.finish()
 
     def _canvas(self, window: Window) -> Canvas:
         return Canvas(window, len(self.band_names), self.dtype)

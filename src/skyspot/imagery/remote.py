@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 _GDAL_PREFIXES = {"s3": "/vsis3/", "gs": "/vsigs/", "az": "/vsiaz/"}
 _QUERY = re.compile(r"\?[^\s'\"=]*=[^\s'\"]*")
-_LOGIN = re.compile(r"(?<=://)[^\s/]*@")
+_LOGIN = re.compile(r"(?:(?<=://)|(?<=:/))[^\s/]*@")  # A Path keeps one of a URL's two slashes.
 _SHORTEST_SECRET = 6
 
 
@@ -27,12 +27,13 @@ def public_url(url: str) -> str:
     return _LOGIN.sub("", url.partition("?")[0])
 
 
-def without_secrets(text: str, url: str = "") -> str:
-    """`text` with the query and login cut from every URL in it, and with any stray part of `url`'s query cut too."""
-    query = url.partition("?")[2]
-    text = _LOGIN.sub("", _QUERY.sub("", text.replace(f"?{query}", "") if query else text))
-    # GDAL names a file by what follows its last slash, which can be the tail of a signature.
-    for part in (query.rpartition("/")[2], *re.split("[&=/]", query), *re.split("[&=/]", unquote(query))):
-        if len(part) >= _SHORTEST_SECRET:
-            text = text.replace(part, "")
+def without_secrets(text: str, *urls: str) -> str:
+    """`text` with the query and login cut from every URL in it, and with any stray part of `urls`' queries cut too."""
+    text = _LOGIN.sub("", _QUERY.sub("", text))
+    for query in {url.partition("?")[2] for url in urls}:
+        # GDAL names a file by what follows its last slash, which can be the tail of a signature.
+        values = [pair.split("=", 1)[-1] for pair in query.split("&")]
+        for secret in (query.rpartition("/")[2], *values, *map(unquote, values)):
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, "")
     return text

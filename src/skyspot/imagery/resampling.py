@@ -37,7 +37,7 @@ class Resampled(Raster):
 
     def _read(self, window: Window) -> Tile:
         if self._step == (1, 1) and self._origin == (0, 0):
-            return self._source.read(window)
+            return as_type(self._source.read(window), self.dtype)
         tile = self._source.read(self._support(window))
         x, y = self._locate(window.x, window.y)
         matrix = np.array([[self._step[0], 0, x - tile.window.x], [0, self._step[1], y - tile.window.y]])
@@ -100,7 +100,7 @@ class _Averaged(Raster):
 
 
 def as_type(tile: Tile, dtype: np.dtype) -> Tile:
-    """Bring resampled values back to the type that they were stored in."""
+    """A tile's values in another type that can hold them, rounded if that is an integer type."""
     if tile.pixels.dtype == dtype:
         return tile
     return replace(tile, pixels=(tile.pixels if dtype.kind == "f" else np.rint(tile.pixels)).astype(dtype))

@@ -104,7 +104,7 @@ def _images_among(paths: Iterable[Path], suffixes: frozenset[str], visited: set[
 
 
 def _listed(listing: Path) -> Iterator[_Found]:
-    """One source on each line, relative to the list's own folder. Blank lines and those that start with # are skipped."""
+    """One source a line, relative to the list's folder. Blank lines and those that start with # are skipped."""
     if listing.stat().st_size > MAX_LIST_BYTES:
         raise SkyspotError(f"{listing} is over {MAX_LIST_BYTES // 2**20} MB, the limit for a list of images. Split it.")
     try:

@@ -43,7 +43,7 @@ def value_range(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _patches(scene: Raster) -> Iterator[np.ndarray]:
-    """Valid values from patches all over the scene. A few come from each row, since a striped file decodes all of it."""
+    """Valid values from patches all over the scene. Several share a row, since a striped file decodes all of it."""
     random = np.random.default_rng(0)
     per_row = max(_PATCHES_PER_ROW, _PATCHES * _PATCH_HEIGHT // scene.height)
     rows = list(scene.extent.split(scene.width, _PATCH_HEIGHT))

@@ -115,11 +115,10 @@ class View(Raster):
         sides = " x ".join(dict.fromkeys(f"{side:.3g}" for side in size_m))
         enlarging = max(size_m) / gsd_m
         if enlarging > MAX_ENLARGING * _SAME_SIZE and not allow_enlarging:
-            remedy = "Leave it out, or train a model for it." if self._training else "Use finer imagery"
+            remedy = "Leave it out" if self._training else "Use finer imagery, or give --allow-enlarging"
             raise SkyspotError(
-                f"{self.scene.header.name} has pixels of {sides} m, {enlarging:.1f} times the model's {gsd_m:.3g} m, "
-                f"so its objects are too blurred to find. {remedy}"
-                + ("" if self._training else f", or give --allow-enlarging to enlarge over {MAX_ENLARGING:g} times.")
+                f"{self.scene.header.name} has pixels of {sides} m, {enlarging:.1f} times the model's {gsd_m:.3g} m. "
+                f"Enlarged over {MAX_ENLARGING:g} times, objects are too blurred to find. {remedy}."
             )
         self._notice(f"resampled from {sides} m per pixel to the model's {gsd_m:.3g} m")
         return size_m[0] / gsd_m, size_m[1] / gsd_m
