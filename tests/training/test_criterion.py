@@ -55,9 +55,17 @@ def test_worked_yolov7_loss():
     assert worked_terms(TINY) == pytest.approx(
         {
             "box": 2 * 0.05 * 0.75,
-            "objectness": 2 * (64 / 640) ** 2 * (4 + 1 + 0.4) * math.log(2),
+            "objectness": 2 * 64 / 640 * (4 + 1 + 0.4) * math.log(2),
             "class": 2 * 0.5 * 3 / 80 * math.log(2),
         }
+    )
+
+
+@pytest.mark.parametrize(("side", "weight"), [(640, 1), (960, 2.25)])
+def test_from_640_px_up_objectness_is_weighed_by_area(side, weight):
+    raw = make_raw(TINY, height=side, width=side, spread=0)
+    assert losses(TINY, raw, make_targets(raw, [], [[]]))["objectness"].item() == pytest.approx(
+        weight * 5.4 * math.log(2)
     )
 
 

@@ -9,6 +9,7 @@ To add a block, write a module that takes `(channels, architecture)` and keeps i
 """
 
 from collections.abc import Callable
+from functools import reduce
 from itertools import product
 
 import torch
@@ -104,16 +105,16 @@ class CoT(nn.Module):
 def attend_locally(logits: Tensor, value: Tensor, kernel: int) -> Tensor:
     """D_i(p) = Σ_j softmax_j(T_ij(p)) · V_i(p + δ_j), over the k×k window in row order, with V zero outside the map.
 
-    Channel j·C + i of `logits` holds T_ij, so that each offset's weights lie together in memory.
+    Channel j·C + i of `logits` holds T_ij. The softmax is written out over k² maps shaped like V, because a fifth axis
+    makes PyTorch and OpenVINO rearrange the whole tensor twice.
     """
-    _, channels, height, width = value.shape
-    weights = logits.permute(0, 2, 3, 1).unflatten(3, (kernel**2, channels)).softmax(3).unbind(3)
-    padded = F.pad(value, (kernel // 2,) * 4).permute(0, 2, 3, 1)
-    windows = [padded[:, y : y + height, x : x + width] for y, x in product(range(kernel), repeat=2)]
-    total = weights[0] * windows[0]
-    for weight, window in zip(weights[1:], windows[1:], strict=True):
-        total = total + weight * window
-    return total.permute(0, 3, 1, 2)
+    height, width = value.shape[2:]
+    by_offset = logits.chunk(kernel**2, 1)
+    largest = reduce(torch.maximum, (logit.detach() for logit in by_offset))  # cancels out, and keeps exp() finite
+    weights = [(logit - largest).exp() for logit in by_offset]
+    padded = F.pad(value, (kernel // 2,) * 4)
+    windows = (padded[:, :, y : y + height, x : x + width] for y, x in product(range(kernel), repeat=2))
+    return reduce(torch.add, map(torch.mul, weights, windows)) / reduce(torch.add, weights)
 
 
 def attend_globally(logits: Tensor, value: Tensor, kernel: int) -> Tensor:

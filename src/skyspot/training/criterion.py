@@ -94,9 +94,12 @@ def yolov7_terms(raw: RawOutput, targets: Targets, matches: Matches, overlap: Te
     objectness = torch.stack([weight * part.mean() for weight, part in by_level]).sum()
 
     scale = batch * REFERENCE_LEVELS / levels
+    # YOLOv7 weighs objectness by the input's area. Small crops drawn around objects then barely learn it, so below
+    # the reference side the weight falls only as the side does.
+    area = slots.height * slots.width / REFERENCE_SIDE_PX**2
     return {
         "box": scale * ((1 - overlap) * share).sum(),
-        "objectness": scale * slots.height * slots.width / REFERENCE_SIDE_PX**2 * objectness,
+        "objectness": scale * max(area, area**0.5) * objectness,
         "class": scale * classes / REFERENCE_CLASSES * (_class_errors(raw, targets, matches).mean(1) * share).sum(),
     }
 
