@@ -192,6 +192,12 @@ def test_across_the_antimeridian(tmp_path):
     assert ships(counts, "scanned_km2") == pytest.approx({"east": 0.5, "west": 0.5, OUTSIDE: 0}, abs=0.02)
 
 
+def test_the_whole_world_as_a_zone(tmp_path, found):
+    gpd.GeoSeries([shapely.box(-180, -90, 180, 90)], crs=4326).to_file(tmp_path / "z.geojson")
+    counts = count(found, tmp_path / "z.geojson")
+    assert ships(counts) == {"zone 1": 4, OUTSIDE: 0} and ships(counts, "coverage")["zone 1"] == near(1 / 510e6)
+
+
 def test_anyones_layer_has_densities_once_its_ground_is_named(tmp_path, zones, found):
     points = [strip(x, x + 2).centroid for x in (100, 300, 600)]
     layer = tmp_path / "theirs.shp"
@@ -218,6 +224,23 @@ def test_a_table_as_a_european_spreadsheet_saves_it(tmp_path, zones):
     text = table.read_text().replace(",", ";").replace(".", ",").replace("a,tif", "a.tif")
     table.write_text(f"Survey\n{text}", "utf-8-sig", newline="\r\n")
     assert ships(count(table, zones)) == {"west": 1, "calm": 0, "east": 1, "far": None, OUTSIDE: 0}
+
+
+def test_rows_that_are_not_objects_and_two_spellings_of_an_accent(tmp_path):
+    lines = [
+        "image,class,xmin,ymin,xmax,ymax,flag",
+        "a,\u00e9,1,1,2,2,0",
+        "a,e\u0301,3,3,4,4,1",
+        "a,,5,5,9,9,8",
+        "b,,,,,,",
+    ]
+    (tmp_path / "a.csv").write_text("\n".join(lines), "utf-8")
+    assert [(row.class_name, row.count) for row in count(tmp_path / "a.csv").rows] == [("\u00e9", 2)]
+
+
+def test_another_layer_does_not_borrow_the_table_of_scenes(found, zones):
+    gpd.GeoDataFrame({"class": ["ship"]}, geometry=[strip(1, 2)], crs=UTM).to_file(found, layer="ground survey")
+    assert not any(ships(count(found, zones, layer_name="ground survey"), "scanned_km2").values())
 
 
 def test_bad_zones_are_refused(tmp_path, found, zones):

@@ -147,12 +147,17 @@ def _write(counts: Counts, out: Path) -> None:
             case ".geojson":
                 draft.write_text(counts.to_geopandas().to_json(to_wgs84=True, drop_id=True), "utf-8")
             case ".gpkg":
-                if geopackage.is_database(out):
-                    shutil.copyfile(out, draft)  # its other layers survive
-                try:
-                    counts.to_geopandas().to_file(draft, driver="GPKG", layer="counts", promote_to_multi=True)
-                except RuntimeError as error:  # the base of pyogrio's errors
-                    raise OSError(str(error)) from error
+                _write_geopackage(counts, draft, earlier=out)
+
+
+def _write_geopackage(counts: Counts, path: Path, earlier: Path) -> None:
+    if geopackage.is_database(earlier):
+        shutil.copyfile(earlier, path)  # its other layers survive
+    try:
+        # No index: GDAL builds that as it closes the file, when a full disk goes unreported.
+        counts.to_geopandas().to_file(path, driver="GPKG", layer="counts", promote_to_multi=True, SPATIAL_INDEX="NO")
+    except RuntimeError as error:  # the base of pyogrio's errors
+        raise OSError(str(error)) from error
 
 
 def _rounded(value: object) -> object:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -57,7 +58,7 @@ def draw_preview(scene: Scene, objects: Detections, classes: Sequence[str], *, p
     size = np.array([body_width + LEGEND_WIDTH + 2 * MARGIN, top + TITLE_HEIGHT])
 
     with rc_context(STYLE):
-        figure = Picture(size)
+        figure = Picture(tuple(size))
         inches = figure.dpi_scale_trans
 
         def panel(x: float, y: float, width: float, height: float, tile: Tile, window: Window) -> Axes:
@@ -128,7 +129,8 @@ def _close_ups(objects: Detections, whole: Window, inches_per_px: float) -> list
     side = math.ceil(max(typical_px, 8) * CLOSE_UP_OBJECTS_ACROSS)
     if typical_px * inches_per_px >= CLOSE_UP_BELOW or side > min(whole.width, whole.height):
         return []
-    centers, windows = objects.centers, []
+    centers = objects.centers
+    windows: list[Window] = []
     cells = (centers // side) @ (1, whole.width)
     apart = max(side, max(whole.width, whole.height) / 8)
     while len(centers) and len(windows) < len(CLOSE_UPS):
@@ -164,7 +166,8 @@ def _link(main: Axes, close_up: Axes, window: Window, letter: str) -> None:
     for color, width in (("black", 2.2), ("white", 1.1)):
         frame = Rectangle((window.x, window.y), window.width, window.height, fill=False, ec=color, lw=width, zorder=3)
         main.add_artist(frame)
-    tag = {"weight": "bold", "size": 9, "bbox": {"boxstyle": "square,pad=0.2", "fc": "white", "ec": INK, "lw": 0.5}}
+    plate = {"boxstyle": "square,pad=0.2", "fc": "white", "ec": INK, "lw": 0.5}
+    tag: dict[str, Any] = {"weight": "bold", "size": 9, "bbox": plate}
     to_the_left = window.x > main.get_xlim()[1] / 2
     corner = (window.x if to_the_left else window.x + window.width, window.y)
     offset, align = ((-5, -3), "right") if to_the_left else ((5, -3), "left")

@@ -40,6 +40,10 @@ def count_objects(
 
     chosen = np.ones(len(survey.labels), bool)
     visits = None if survey.scanned is None else list(survey.scanned.values())
+    if survey.crs is None and len(set(survey.images)) > 1:
+        log.info("The images have no place on a map, so any overlap counts twice. --by-scene counts them apart.")
+    if pairs and total == "different-dates" and "" in (survey.scanned or {}):
+        visits = None  # the user's area does not say how often each part of it was seen
     if pairs and total == "same-objects":
         chosen = _in_best_view(survey, pairs)
         visits = visits and [shapely.union_all(visits)]
@@ -84,7 +88,8 @@ def _by_scene(survey: Survey, zones: Sequence[Zone], tally: Tally) -> list[Count
     alone = np.bincount(objects)[objects] == 1
     images[loose[objects[alone]]] = np.array(list(survey.extents), object)[scenes[alone]]
 
-    members, rows = rows_by_image(images), []
+    members = rows_by_image(images)
+    rows: list[Count] = []
     for name in dict.fromkeys([*survey.scenes, *members]):
         chosen = np.zeros(len(images), bool)
         chosen[members.get(name, [])] = True

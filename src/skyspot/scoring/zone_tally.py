@@ -89,6 +89,8 @@ class Tally:
             log.warning(f"Zones overlap, and {shared:,} objects count in more than one, so the rows do not add up.")
         rest = np.setdiff1d(np.arange(len(centers)), objects)
         places = np.where(shapely.is_missing(centers[rest]), len(areas) + 1, len(areas))
+        if unplaced := np.count_nonzero(places > len(areas)):
+            log.warning(f"Objects with no geometry, or none that could be read, are under {NO_LOCATION}: {unplaced:,}.")
         bordering, on_border = shapely.STRtree(centers[rest]).query(areas, "intersects")
         np.minimum.at(places, on_border, bordering)  # a centre on a border counts once, in the first zone
         return np.concatenate([objects, rest]), np.concatenate([zones, places])

@@ -10,6 +10,7 @@ from pyproj.exceptions import ProjError
 from skyspot.imagery import SceneHeader
 
 LON_LAT = "EPSG:4326"
+EQUAL_AREA = "EPSG:6933"
 EARTH = Geod(ellps="WGS84")
 SCALE_CELL_PX = 256  # a scene's scale is taken to be constant over this distance
 EDGE_PIECES = 64  # a straight edge curves in another CRS, so it is carried over in pieces
@@ -67,7 +68,8 @@ def reproject_area(area: shapely.Geometry, source: str, target: str) -> shapely.
 
 def area_km2(area: shapely.Geometry, crs: str) -> float:
     """The area on the ellipsoid."""
-    return EARTH.geometry_area_perimeter(shapely.orient_polygons(reproject_area(area, crs, LON_LAT)))[0] / 1e6
+    on_globe = reproject_area(area, crs, LON_LAT)  # and so cut at the antimeridian
+    return shapely.transform(on_globe, lambda points: reproject_points(points, LON_LAT, EQUAL_AREA)).area / 1e6
 
 
 def sides_m(objects_px: np.ndarray, header: SceneHeader) -> np.ndarray | None:

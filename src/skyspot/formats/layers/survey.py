@@ -2,8 +2,10 @@
 
 import json
 import logging
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ import shapely
 from pyproj import CRS
 
 from skyspot.errors import SkyspotError
-from skyspot.formats.csv_labels import CSV_SUFFIXES, read_table
+from skyspot.formats.csv_labels import CSV_SUFFIXES, GEOMETRIES, read_table
 from skyspot.formats.layers import geopackage, scenes
 from skyspot.formats.layers.ground import LON_LAT, in_degrees, on_earth, reproject_area, reproject_points
 from skyspot.formats.layers.zones import check_degrees
@@ -78,7 +80,10 @@ def read_survey(
 ) -> Survey:
     """Read a layer and its table of scenes into `crs`, which by default is the layer's own."""
     table, shapes, own_crs = _read_csv(path) if path.suffix.lower() in CSV_SUFFIXES else read_layer(path, layer)
-    shapes = np.where(shapely.is_empty(shapes), None, shapes)
+    shapes[shapely.is_empty(shapes)] = None
+    flags = table.cells(table.find(["flag"]))
+    regions = np.array([cell == str(Flag.IGNORE_REGION.value) for cell in flags], bool)
+    table, shapes = _without(table, shapes, regions, "ignore regions")
     if own_crs and on_earth(own_crs):
         check_degrees(table, shapes, own_crs)
     elif crs:
@@ -89,7 +94,8 @@ def read_survey(
     else:
         own_crs = None
     crs = crs or own_crs
-    statuses, footprints, looked_for = _read_scenes(path, crs)
+    image_column = table.find(IMAGE_COLUMNS)
+    statuses, footprints, looked_for = _read_scenes(path, crs, names_scenes=image_column is not None)
 
     names = _class_names(table, class_column)
     classes = tuple(dict.fromkeys([*([] if class_column else looked_for), *sorted(set(names))])) or (ONLY_CLASS,)
@@ -99,7 +105,7 @@ def read_survey(
         )
     indices = {name: index for index, name in enumerate(classes)}
     labels = np.array([indices[name] for name in names], int)
-    images = np.array(table.cells(table.find(IMAGE_COLUMNS)), object)
+    images = np.array(table.cells(image_column), object)
 
     centers, extents = np.full(len(shapes), None), dict(footprints or {})
     if crs and own_crs:
@@ -108,8 +114,8 @@ def read_survey(
             if name and name not in extents:
                 hull = shapely.convex_hull(shapely.geometrycollections(shapes[rows]))
                 extents[name] = reproject_area(hull, own_crs, crs)
-    kept = _wanted(table, min_score)
-    failed = tuple(name for name, status in statuses.items() if status != "scanned")
+    kept = _sure_enough(table, min_score)
+    failed = tuple(name for name, status in statuses.items() if status == "failed")
     if failed:
         log.warning(f"{path.name}: scenes that could not be read, and count as never scanned: {listed(failed)}.")
     scanned = tuple(name for name in statuses if name not in failed)
@@ -126,15 +132,30 @@ def rows_by_image(images: np.ndarray) -> dict[str, list[int]]:
 def _read_csv(path: Path) -> tuple[Table, np.ndarray, str | None]:
     table = read_table(path)
     east, north = table.find(["lon", "lng", "long", "longitude"]), table.find(["lat", "latitude"])
-    if east is None or north is None:
-        return table, np.full(len(table.places), None), None
     positions = np.column_stack([_numbers(table, east), _numbers(table, north)])
-    return table, np.where(np.isnan(positions).any(axis=1), None, shapely.points(positions)), LON_LAT
+    points = shapely.points(positions)
+    points[np.isnan(positions).any(axis=1)] = None
+    # A row that gives only an image says that the image is empty.
+    placing = [table.cells(table.find(names)) for names in GEOMETRIES if all(table.find([name]) for name in names)]
+    blank = np.array([not any(cells) for cells in zip(*placing, strict=True)], bool)
+    return *_without(table, points, blank, "rows with no position"), LON_LAT if east and north else None
 
 
-def _read_scenes(path: Path, crs: str | None) -> tuple[dict[str, str], dict[str, shapely.Geometry] | None, list[str]]:
+def _without(table: Table, shapes: np.ndarray, unwanted: np.ndarray, what: str) -> tuple[Table, np.ndarray]:
+    if not unwanted.any():
+        return table, shapes
+    log.info(f"{table.path.name}: {what}, left out: {unwanted.sum():,}.")
+    kept = (~unwanted).tolist()
+    columns = {name: list(compress(cells, kept)) for name, cells in table.columns.items()}
+    return Table(table.path, columns, list(compress(table.places, kept))), shapes[kept]
+
+
+def _read_scenes(
+    path: Path, crs: str | None, names_scenes: bool
+) -> tuple[dict[str, str], dict[str, shapely.Geometry] | None, list[str]]:
     """Each scene's status; the footprints of those scanned, if there are any to be had; the classes looked for."""
-    if geopackage.is_database(path) and geopackage.read_scenes(path) is not None:
+    # A layer that names no scenes may share a GeoPackage with a table that is not about it.
+    if names_scenes and geopackage.is_database(path) and geopackage.read_scenes(path) is not None:
         table, shapes, own_crs = read_layer(path, scenes.LAYER_NAME)
         rows = [dict(zip(table.columns, cells, strict=True)) for cells in zip(*table.columns.values(), strict=True)]
     elif scenes.beside(path).is_file():
@@ -143,9 +164,11 @@ def _read_scenes(path: Path, crs: str | None) -> tuple[dict[str, str], dict[str,
     else:
         return {}, None, []
     try:
-        shapes = [shapely.from_wkt(shape) if isinstance(shape, str) else shape for shape in shapes]
+        areas = [shapely.from_wkt(shape) if isinstance(shape, str) else shape for shape in shapes]
         classes = [
-            str(name) for text in dict.fromkeys(row["classes"] for row in rows) for name in json.loads(text or "[]")
+            _composed(name)
+            for text in dict.fromkeys(row["classes"] for row in rows)
+            for name in json.loads(text or "[]")
         ]
     except (ValueError, TypeError, shapely.errors.GEOSException) as error:
         raise SkyspotError(
@@ -155,8 +178,8 @@ def _read_scenes(path: Path, crs: str | None) -> tuple[dict[str, str], dict[str,
     if crs and own_crs:
         footprints = {
             row["image"]: reproject_area(shape, own_crs, crs)
-            for row, shape in zip(rows, shapes, strict=True)
-            if row["status"] == "scanned" and shape
+            for row, shape in zip(rows, areas, strict=True)
+            if row["status"] != "failed" and shape
         }
     return {row["image"]: row["status"] for row in rows}, footprints, classes
 
@@ -166,20 +189,22 @@ def _class_names(table: Table, class_column: str | None) -> list[str]:
     if class_column is None and column != "class" and table.places:
         found = f"classes are from its column '{column}'" if column else "one class, for want of a column"
         log.info(f"{table.path.name}: {found} (--class-column names another).")
-    return [name or (UNCLASSED if column else ONLY_CLASS) for name in table.cells(column)]
+    return [_composed(name) or (UNCLASSED if column else ONLY_CLASS) for name in table.cells(column)]
 
 
-def _wanted(table: Table, min_score: float | None) -> np.ndarray:
-    """A mask of the rows that are objects. One added by hand has no score, and is kept."""
-    kept = np.array([cell != str(Flag.IGNORE_REGION.value) for cell in table.cells(table.find(["flag"]))], bool)
-    if not kept.all():
-        log.info(f"{table.path.name}: ignore regions, left out: {np.sum(~kept):,}.")
-    if min_score is not None:
-        column = table.find(SCORE_COLUMNS)
-        if column is None and table.places:
-            raise SkyspotError(f"--min-score: {table.path} has no score column. Leave the option out.")
-        kept &= ~(_numbers(table, column) < min_score)
-    return kept
+def _composed(name: str) -> str:
+    """One spelling for accented letters, which some systems store as two characters."""
+    return unicodedata.normalize("NFC", name)
+
+
+def _sure_enough(table: Table, min_score: float | None) -> np.ndarray:
+    """A mask of rows. One added by hand has no score, and is kept."""
+    if min_score is None:
+        return np.ones(len(table.places), bool)
+    column = table.find(SCORE_COLUMNS)
+    if column is None and table.places:
+        raise SkyspotError(f"--min-score: {table.path} has no score column. Leave the option out.")
+    return ~(_numbers(table, column) < min_score)
 
 
 def _numbers(table: Table, column: str | None) -> np.ndarray:
