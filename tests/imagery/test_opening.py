@@ -44,7 +44,11 @@ def test_grey_is_one_band_by_every_route(tmp_path, dtype):
     pixels = texture(30, 20, 1, dtype, high=np.iinfo(dtype).max)
     image = Image.fromarray(pixels[..., 0])
     image.save(tmp_path / "grey.png")
-    for source in (pixels, pixels[..., 0], image, tmp_path / "grey.png"):
+    files = [tmp_path / "grey.png"]
+    if dtype == "uint8":  # BMP stores grey through a palette.
+        files.append(tmp_path / "grey.bmp")
+        image.save(files[-1])
+    for source in (pixels, pixels[..., 0], image, *files):
         with open_scene(source) as scene:
             assert (scene.band_names, scene.dtype) == (("gray",), dtype)
             np.testing.assert_array_equal(scene.read().pixels, pixels)

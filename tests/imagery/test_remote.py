@@ -183,6 +183,9 @@ def s3_endpoint(tmp_path_factory, cog):
     finally:
         process.kill()
         process.wait()
+        for port in ports.values():  # The server puts a socket for each of its ports here, whatever its folder.
+            for left in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                left.unlink()
 
 
 def test_s3_with_the_usual_credentials(s3_endpoint, monkeypatch):

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skyspot.errors import SkyspotError
-from skyspot.imagery import find_sources
+from skyspot.imagery import find_sources, open_scene
 
 
 @pytest.fixture
@@ -80,3 +80,9 @@ def test_names_are_distinct_and_free_of_secrets(parts):
     found = find_sources(sources)
     assert len({item.name for item in found}) == len(set(sources))
     assert "SECRET" not in repr(found)
+
+
+@pytest.mark.parametrize("source", ["", "x" * 5000, "a\0b.tif", "~no-such-user/a.tif"], ids=range(4))
+def test_an_impossible_name_is_a_clear_error(source):
+    with pytest.raises(SkyspotError):
+        open_scene(find_sources(source)[0].source)

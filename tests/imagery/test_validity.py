@@ -106,7 +106,7 @@ def test_a_diagonal_strip_leaves_its_empty_windows_out_of_statistics(tmp_path):
 
 def write_sparse(path, side, **options):
     profile = {"width": side, "height": side, "count": 3, "dtype": "uint8", "crs": UTM, "transform": north_up()}
-    with rasterio.open(path, "w", sparse_ok=True, compress="deflate", bigtiff=True, **profile, **options) as dataset:
+    with rasterio.open(path, "w", sparse_ok=True, compress="deflate", bigtiff="YES", **profile, **options) as dataset:
         dataset.write(np.full((20, 20), 200, np.uint8), 2, window=((5000, 5020), (7000, 7020)))
     return path
 

@@ -9,7 +9,7 @@ import numpy as np
 import rasterio
 from rasterio.enums import ColorInterp, MaskFlags
 
-from skyspot.imagery.bands import ALPHA, RGB, band_name, choose_bands, is_transparency
+from skyspot.imagery.bands import ALPHA, GREY, RGB, band_name, choose_bands, is_transparency
 from skyspot.imagery.raster import Tile
 from skyspot.imagery.validity import all_of, finite, is_also_a_value, not_nodata
 from skyspot.imagery.windows import Window
@@ -57,10 +57,12 @@ def plan_bands(dataset: rasterio.DatasetReader, name: str, bands: Sequence[int] 
     nodata = None if dataset.nodata is None or math.isnan(dataset.nodata) else float(dataset.nodata)
     colours = dataset.colorinterp
     if colours == (ColorInterp.palette,):
-        chosen = choose_bands(name, len(RGB), None, bands)
         entries = dataset.colormap(1)
-        palette = np.array([entries[index] for index in range(len(entries))], np.uint8)[:, [*chosen, 3]]
-        return GdalBands(tuple(RGB[index] for index in chosen), palette.dtype, [1], nodata, masked, palette=palette)
+        table = np.array([entries[index] for index in range(len(entries))], np.uint8)
+        names = GREY if bands is None and (table[:, :3] == table[:, :1]).all() else RGB
+        chosen = choose_bands(name, len(names), None, bands)
+        palette = table[:, [*chosen, 3]]
+        return GdalBands(tuple(names[index] for index in chosen), palette.dtype, [1], nodata, masked, palette=palette)
 
     alpha = _find_alpha(dataset, name, bands)
     chosen = choose_bands(name, dataset.count, alpha, bands)

@@ -76,7 +76,10 @@ def _sidecar_crs(path: str) -> CRS | None:
     sidecar = Path(path).with_suffix(".prj")
     if is_remote(path) or not sidecar.is_file():
         return None
-    return CRS.from_wkt(sidecar.read_text(encoding="utf-8-sig"), morph_from_esri_dialect=True)
+    try:
+        return CRS.from_wkt(sidecar.read_text(encoding="utf-8-sig"), morph_from_esri_dialect=True)
+    except (OSError, ValueError) as error:
+        raise SkyspotError(f"{sidecar} does not give a CRS: {error}. Save it as WKT in UTF-8, or remove it.") from error
 
 
 def _is_flat(georeference: Georeference) -> bool:

@@ -75,6 +75,8 @@ def _open(source: Source, name: str | None, bands: Sequence[int] | None) -> Scen
         if photo is not None:
             return photo
         location = str(path.absolute())
+        if location.encode(errors="replace").decode() != location:
+            raise SkyspotError(f"{location!a} has a name that is not UTF-8, which GDAL cannot open. Rename it.")
 
     from skyspot.imagery.gdal_scene import gdal_scene  # A plain picture is read without loading GDAL.
 
@@ -87,6 +89,8 @@ def _refuse_absent(path: Path) -> None:
         empty = path.stat().st_size == 0 and not path.is_dir()
     except FileNotFoundError:
         raise SkyspotError(f"{shown} does not exist. Check the path.") from None
+    except ValueError:
+        raise SkyspotError(f"{shown!r} is not a possible file name. Check the path.") from None
     except OSError as error:
         raise SkyspotError(
             f"{shown} could not be read: {error.strerror}. Check the path and its permissions."

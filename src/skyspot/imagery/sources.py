@@ -61,12 +61,17 @@ def _expand(source: str | Path) -> Iterator[_Found]:
         place = (scheme, *filter(None, rest.replace(":", "_").split("/")))
         yield _Found(source, place, len(place) - 1)
         return
-    path = Path(source).expanduser()
-    if path.is_dir():
+    if source == "":  # As a Path, this would mean all of the current folder.
+        raise SkyspotError(
+            "One of the sources is an empty string. Name a file, a folder, a pattern, a list file or a URL."
+        )
+    # Path's own methods raise for a name that cannot exist. With these, it fails later, like a missing file.
+    path = Path(os.path.expanduser(source))  # noqa: PTH111
+    if os.path.isdir(path):  # noqa: PTH112
         yield from _below(path, _images_in(path, set()), f"{path} holds no images")
-    elif path.suffix.lower() in LIST_SUFFIXES and path.is_file():
+    elif path.suffix.lower() in LIST_SUFFIXES and os.path.isfile(path):  # noqa: PTH113
         yield from _listed(path)
-    elif not path.exists() and _is_pattern(str(path)):
+    elif _is_pattern(str(path)) and not os.path.lexists(path):
         root = Path(*takewhile(lambda part: not _is_pattern(part), path.parts))
         matches = [Path(match) for match in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
         # A pattern that spells out a suffix means it; `*` would bring sidecars and labels too.
@@ -119,7 +124,7 @@ def _listed(listing: Path) -> Iterator[_Found]:
     for number, entry in entries:
         if "\0" in entry or (Path(entry).suffix.lower() in LIST_SUFFIXES and not is_remote(entry)):
             raise SkyspotError(f"{listing}:{number} does not name imagery. Put one image's path or URL on each line.")
-        yield from _expand(entry if is_remote(entry) else listing.parent / Path(entry).expanduser())
+        yield from _expand(entry if is_remote(entry) else listing.parent / os.path.expanduser(entry))  # noqa: PTH111
 
 
 def _named(found: list[_Found]) -> list[NamedSource]:
