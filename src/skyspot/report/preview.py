@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
+from matplotlib.colors import to_rgb, to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, PathPatch, Rectangle
 from matplotlib.path import Path
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
+from skyspot.formats.layers.colors import CLASS_COLORS
 from skyspot.formats.layers.table import printable
 from skyspot.geometry import Detections, intersections
 from skyspot.imagery import Scene, Tile, Window
@@ -21,7 +22,8 @@ from skyspot.imagery.bands import RGB
 from skyspot.report.style import DPI, INK, MUTED, NO_DATA, STYLE, class_look
 
 # Lengths on the page, in inches.
-MAP_WIDTH, MAP_HEIGHT, LEGEND_WIDTH, TITLE_HEIGHT, MARGIN, GAP, LEGEND_ROW = 10.0, 8.0, 2.4, 0.75, 0.25, 0.12, 0.24
+MAP_WIDTH, MAP_HEIGHT, TITLE_HEIGHT, MARGIN, GAP = 10.0, 8.0, 0.75, 0.25, 0.12
+LEGEND_ROW, LEGEND_SWATCH, LEGEND_LETTER = 0.24, 0.5, 0.09
 SMALLEST_BOX = 0.05  # anything smaller is drawn as a dot
 CLOSE_UP_BELOW = 0.13  # the median object's size that calls for close-ups
 
@@ -55,7 +57,8 @@ def draw_preview(scene: Scene, objects: Detections, classes: Sequence[str], *, p
     side = (body_width - GAP * (len(CLOSE_UPS) - 1)) / len(CLOSE_UPS)
     bottom = MARGIN + (side + GAP if close_ups else 0)
     top = bottom + body_height
-    size = np.array([body_width + LEGEND_WIDTH + 2 * MARGIN, top + TITLE_HEIGHT])
+    legend_width = max((LEGEND_SWATCH + LEGEND_LETTER * len(label) for _, label in legend), default=0)
+    size = np.array([body_width + legend_width + 2 * MARGIN, top + TITLE_HEIGHT])
 
     with rc_context(STYLE):
         figure = Picture(tuple(size))
@@ -148,11 +151,14 @@ def _draw_objects(axes: Axes, objects: Detections, inches_per_px: float, points:
     dotted = (sizes < SMALLEST_BOX) | points
     dot_pt = np.clip(150 / math.sqrt(1 + dotted.sum()), 1.0, 4.5)  # a crowd of large dots would hide the scene
     line_pt = np.clip(np.median(sizes[~dotted]) * 8, 0.6, 1.4) if not dotted.all() else 0
+    # Dots go down in no order of class, so that a crowd shows its true mix of colours.
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(dotted))
+    colors = to_rgba_array(CLASS_COLORS)[objects.labels[rows] % len(CLASS_COLORS)]
+    x, y = objects.centers[rows].T
+    axes.scatter(x, y, dot_pt**2, colors, edgecolors="black", linewidths=(dot_pt - 1) / 7, zorder=2, rasterized=True)
     labels, counts = np.unique(objects.labels, return_counts=True)
     for label in labels[np.argsort(-counts)]:  # rare classes go on top
         look = class_look(label)
-        x, y = objects.centers[dotted & (objects.labels == label)].T
-        axes.plot(x, y, "o", ms=dot_pt, mfc=look["edgecolor"], mec="black", mew=dot_pt / 9)
         rings = objects.outlines[~dotted & (objects.labels == label)]
         for first in range(0, len(rings), OUTLINES_PER_PATH):
             path = Path.make_compound_path_from_polys(rings[first : first + OUTLINES_PER_PATH])
