@@ -140,6 +140,14 @@ def test_the_table_of_scenes_tells_nothing_found_from_not_read(detector, tmp_pat
     assert table.area[:2].tolist() == pytest.approx([150 * 100, 76 * 100])
 
 
+@pytest.mark.parametrize(("apart_m", "warned"), [(100, True), (150, False)])
+def test_scenes_that_overlap_on_the_ground_bring_a_warning(detector, tmp_path, caplog, apart_m, warned):
+    for name, west in (("a", 500_000), ("b", 500_000 + apart_m)):
+        write_raster(tmp_path / f"in/{name}.tif", paint(300, 200, SHIP), transform=north_up(west=west))
+    detector.detect_to(tmp_path / "in", tmp_path / "found.csv")
+    assert ("may count it twice" in caplog.text) == warned
+
+
 def test_a_model_that_learnt_from_points_writes_points(tmp_path):
     scene = write_raster(tmp_path / "a.tif", paint(300, 200, SHIP))
     blob_detector(tmp_path, points=True).detect_to(scene, tmp_path / "a.gpkg")

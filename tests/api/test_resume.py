@@ -11,9 +11,11 @@ import numpy as np
 import pyogrio
 import pytest
 from blobs import blob_detector, paint, scattered
+from flaky_server import flaky_server
 from rasters import north_up, write_raster
 
 from skyspot import SkyspotError
+from skyspot.imagery import gdal_file
 from skyspot.inference.journal import open_journal
 
 TILE_PX = 128
@@ -178,6 +180,26 @@ def test_leave_to_overwrite_does_not_cover_later_corrections(detector, tmp_path)
     correct_by_hand(out)
     detector.detect_to(scene, out, tile_px=TILE_PX, resume=True)
     assert len(layer(out)["image"]) == 46
+
+
+def test_a_remote_scene_that_fails_midway_goes_on_later_under_a_new_signature(detector, tmp_path, monkeypatch):
+    for name in [name for name in os.environ if "proxy" in name.lower()]:
+        monkeypatch.delenv(name)
+    monkeypatch.setattr(gdal_file, "RETRY_WAITS_S", ())
+    monkeypatch.setattr("skyspot.api.batch.WORTH_RESUMING_S", 0)
+    scene, out = add_scene(tmp_path / "a.tif", height=3000), tmp_path / "out/found.csv"
+    with flaky_server(tmp_path) as server:
+        server.serve(scene.read_bytes())
+        server.fail(403, from_byte=1_000_000)
+        with pytest.raises(SkyspotError, match="--resume") as failure:
+            detector.detect_to(f"{server.root}/a.tif?sig=FIRSTSECRET", out, tile_px=TILE_PX)
+        kept = b"".join(file.read_bytes() for file in out.parent.iterdir())
+        assert not out.exists()
+        server.fail(None)
+        report = detector.detect_to(f"{server.root}/a.tif?sig=NEXTSECRET", out, tile_px=TILE_PX, resume=True)
+    assert report.counts["ship"] == 241
+    assert "SECRET" not in str(failure.value)
+    assert b"SECRET" not in kept + b"".join(file.read_bytes() for file in out.parent.iterdir())
 
 
 def test_a_file_that_no_scan_wrote_is_not_resumed(detector, tmp_path):

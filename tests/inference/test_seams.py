@@ -179,13 +179,24 @@ def test_a_pile_on_a_seam_needs_no_all_pairs_matrix():
     rng = np.random.default_rng(0)
     low = rng.uniform(420, 450, (33_000, 2))
     pile = Detections(np.hstack([low, low + rng.uniform(20, 30, low.shape)]))
-    merge_two(pile[:1000], pile[:1000])  # imports are not to be measured
+    merge_two(pile[:2000], pile[:2000])  # imports are not to be measured
     tracemalloc.start()
     found = merge_two(pile, pile)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(found) == len(pile)
     assert peak < 100e6
+
+
+def test_a_confident_pair_is_found_among_thousands_of_faint_guesses():
+    rng = np.random.default_rng(0)
+
+    def tile(label):
+        low = rng.normal(440, 1, (3000, 2))
+        guesses = Detections(np.hstack([low, low + 30]), rng.uniform(0.001, 0.01, 3000), rng.integers(0, 10, 3000))
+        return Detections.concatenate([guesses, Detections([[440 + 3 * label, 440, 470, 470]], [0.8], [label])])
+
+    assert np.count_nonzero(merge_two(tile(0), tile(1)).scores > 0.5) == 1
 
 
 def test_only_objects_that_reach_the_next_row_are_held():

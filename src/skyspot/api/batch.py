@@ -14,6 +14,7 @@ import shapely
 from skyspot.api.resuming import IMAGERY, Settings, already_scanned, imagery_digest, take_up
 from skyspot.api.search import Search, areas_to_scan
 from skyspot.errors import SkyspotError
+from skyspot.formats.layers.ground import LON_LAT, crs_of, place_area
 from skyspot.formats.writing import SceneReport, check_output, open_writer
 from skyspot.geometry import Detections
 from skyspot.imagery import NamedSource, SceneHeader, Source
@@ -73,19 +74,8 @@ def scan_batch(
     progress: Progress,
 ) -> BatchReport:
     """See `Detector.detect_to`."""
-    jobs = [_survey(search, source) for source in sources]
-    readable = [job for job in jobs if not job.error]
-    headers = [job.header for job in readable]
-    check_output(out, to, headers=headers, overwrite=overwrite or resume)
-    if not readable:
-        _report_failures(jobs, any_scanned=False)
-    for job, area in zip(readable, areas_to_scan(search.aoi, headers), strict=True):
-        job.area = area
-    outside = [job.header.name for job in readable if job.area is not None and job.area.is_empty]
-    if outside:
-        log.info(
-            "Scenes that --aoi does not reach, of which nothing is scanned: %d, such as %s.", len(outside), outside[0]
-        )
+    jobs = _make_jobs(search, sources)
+    check_output(out, to, headers=[job.header for job in jobs if not job.error], overwrite=overwrite or resume)
     settings = search.settings
 
     with open_journal(out) as journal:
@@ -96,6 +86,8 @@ def scan_batch(
         report = partial(BatchReport, skipped=tuple(sorted(skipped)), min_score=search.min_score)
         if not jobs:
             log.info("%s already holds every scene, and is left as it is.", out)
+            if preview:
+                log.warning("%s is not drawn, since no scene was scanned.", preview)
             journal.discard()
             return report((), counts=dict.fromkeys(search.classes, 0))
         check_output(out, to, overwrite=overwrite or resume, extend=extend)
@@ -113,10 +105,25 @@ def scan_batch(
                 journal.discard()
                 raise
             raise SkyspotError(f"{error}\nThe finished rows are kept: give --resume to go on from them.") from error
+        journal.discard()
         if preview:
             _draw(search, jobs, scenes, journal, preview)
-        journal.discard()
+    _warn_of_overlap(scenes)
     return report(scenes, counts=counts)
+
+
+def _make_jobs(search: Search, sources: Sequence[NamedSource]) -> list[_Job]:
+    """Look at every source's header first, so that what can be refused is refused before any work."""
+    jobs = [_survey(search, source) for source in sources]
+    readable = [job for job in jobs if not job.error]
+    if not readable:
+        _report_failures(jobs, any_scanned=False)
+    for job, area in zip(readable, areas_to_scan(search.aoi, [job.header for job in readable]), strict=True):
+        job.area = area
+    outside = [job.header.name for job in readable if job.area is not None and job.area.is_empty]
+    if outside:
+        log.info("Scenes outside --aoi, of which nothing is scanned: %d, such as %s.", len(outside), outside[0])
+    return jobs
 
 
 def _survey(search: Search, source: NamedSource) -> _Job:
@@ -184,6 +191,21 @@ def _write(
                 scenes.append(SceneReport(job.header, "scanned", count, all_ground(grounds), settings=recorded))
             writer.finish_scene(scenes[-1])
     return tuple(scenes), dict(zip(search.classes, counts.tolist(), strict=True))
+
+
+def _warn_of_overlap(scenes: Sequence[SceneReport]) -> None:
+    placed = [scene for scene in scenes if scene.scanned_area and crs_of(scene.header)]
+    if len(placed) < 2:
+        return
+    from skyspot.scoring.counts import _overlapping
+
+    pairs = _overlapping({scene.header.name: place_area(scene.scanned_area, scene.header, LON_LAT) for scene in placed})
+    if pairs:
+        log.warning(
+            "Scenes overlap on the ground, such as %s and %s. An object there is listed once for each scene, so the "
+            "total may count it twice: use `skyspot count`.",
+            *pairs[0],
+        )
 
 
 def _draw(search: Search, jobs: Sequence[_Job], scenes: Sequence[SceneReport], journal: Journal, path: Path) -> None:

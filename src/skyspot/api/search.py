@@ -77,14 +77,8 @@ class Search:
 
 def areas_to_scan(aoi: str | Path | None, headers: Sequence[SceneHeader]) -> list[shapely.Geometry | None]:
     """The part of each scene that lies in the polygons of the file `aoi`, in its pixels; None for all of it."""
-    if aoi in (None, "all") or not headers:
+    if aoi is None or aoi == "all":
         return [None] * len(headers)
-    from skyspot.formats.placing import Overlay
-    from skyspot.formats.vector import read_layer
+    from skyspot.formats.areas import read_areas  # brings the label readers, which most scans do not need
 
-    _, shapes, crs = read_layer(Path(aoi))
-    overlay = Overlay(Path(aoi), shapes, crs, headers)
-    areas = [shapely.union_all(overlay.to_pixels(header, overlay.rows_over(header))) for header in headers]
-    if all(area.is_empty for area in areas):
-        raise overlay.missed()
-    return areas
+    return read_areas(Path(aoi), headers)

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from skyspot.cli.console import messages, print_json, print_table, progress_bar
-from skyspot.cli.data_options import _read_options
+from skyspot.cli.data_options import parse_bands
 from skyspot.cli.options import Device, Json, Overwrite
 
 SOME_FAILED = 1
@@ -50,7 +50,7 @@ def detect(
                 min_score=min_score,
                 tile_px=tile,
                 overlap_px=overlap,
-                bands=_read_options(bands=bands).bands,
+                bands=parse_bands(bands),
                 gsd_m=gsd,
                 aoi=aoi,
                 allow_enlarging=allow_enlarging,

@@ -15,10 +15,9 @@ from skyspot.geometry.suppression import suppress
 from skyspot.imagery import Scene, View
 from skyspot.inference.plan import SIDE_STEP_PX, check_tiling, overlap_for
 from skyspot.inference.runtime import Runtime
-from skyspot.inference.scan import Row, gather, start_rows
+from skyspot.inference.scan import Row, start_rows
 from skyspot.inference.seams import Seam
 from skyspot.inference.workers import Pending, Workers, finish_in_order
-from skyspot.progress import Progress, silent
 from skyspot.spec.metadata import ModelInfo
 
 SCORING_FLOOR = 0.001
@@ -45,19 +44,10 @@ class Finder:
         area: shapely.Geometry | None = None,
         tile_px: int | None = None,
         overlap_px: int | None = None,
-        allow_enlarging: bool = False,
-        progress: Progress = silent,
     ) -> Detections:
         """Each object once, in scene pixels. See `start_rows`."""
-        rows = self.start_rows(
-            scene,
-            min_score=min_score,
-            area=area,
-            tile_px=tile_px,
-            overlap_px=overlap_px,
-            allow_enlarging=allow_enlarging,
-        )
-        return gather(finish_in_order(rows), scene.header.name, progress)[0]
+        rows = self.start_rows(scene, min_score=min_score, area=area, tile_px=tile_px, overlap_px=overlap_px)
+        return Detections.concatenate([row.objects for row in finish_in_order(rows)])
 
     def start_rows(
         self,
@@ -112,4 +102,4 @@ class Finder:
             raise SkyspotError("The model's output is not a number. Check the imagery's values, or train it again.")
         slots, labels = np.divmod(np.flatnonzero(scores >= min_score), scores.shape[1])
         candidates = Detections(boxes[slots].clip(0, (width, height, width, height)), scores[slots, labels], labels)
-        return suppress(candidates[(candidates.sizes > 0).all(axis=1)], self.info.nms_iou)
+        return suppress(candidates[candidates.areas > 0], self.info.nms_iou)

@@ -6,12 +6,16 @@ import numpy as np
 import shapely
 
 from skyspot.geometry import Detections, box_areas, box_iou, clip_boxes
+from skyspot.geometry.neighbours import TURNED_IOU_SHARE, Neighbours
 
 MATCH_IOU = 0.4
 LIKE_SCORES = 0.2
 """Scores are alike when the lower is at least this fraction of the higher."""
-LARGEST_MATRIX = 100_000
-NEAREST = 4
+MOST_PAIRS = 1_000_000
+"""Where two tiles have more pairs of nearby boxes than this, each box is compared only with its `NEAREST` few."""
+NEAREST = 3
+PX_PER_DOUBLING = 8
+"""In that search, how far apart a doubling of the score sets two boxes."""
 
 
 def group_views(views: Detections, tiles: np.ndarray, windows: np.ndarray) -> np.ndarray:
@@ -39,47 +43,55 @@ def _links(views: Detections, windows: np.ndarray, firsts: np.ndarray) -> Iterat
     for one, window in enumerate(windows):
         shared = np.hstack([np.maximum(windows[:one, :2], window[:2]), np.minimum(windows[:one, 2:], window[2:])])
         for other in np.flatnonzero((shared[:, 2:] >= shared[:, :2]).all(axis=1)):
-            in_a, a = _parts_inside(views.boxes[firsts[one] : firsts[one + 1]], shared[other])
+            in_a, a = _parts_inside(views.boxes, firsts[one], firsts[one + 1], shared[other])
             if not len(a):
                 continue
-            in_b, b = _parts_inside(views.boxes[firsts[other] : firsts[other + 1]], shared[other])
-            i, j, ious = _overlapping(a, b)
-            ones, others = firsts[one] + in_a[i], firsts[other] + in_b[j]
+            in_b, b = _parts_inside(views.boxes, firsts[other], firsts[other + 1], shared[other])
+            if not len(b):
+                continue
+            i, j = _candidates(views[in_a].replace(boxes=a), views[in_b].replace(boxes=b))
             if views.corners is not None and box_areas(shared[other]):
-                ious = _turned_ious(views.corners[ones], views.corners[others], shared[other])
+                ious = _turned_ious(views.corners[in_a], views.corners[in_b], i, j, shared[other])
+            else:
+                ious = box_iou(a.take(i, axis=0), b.take(j, axis=0))
             agree = ious >= MATCH_IOU
-            yield ones[agree], others[agree], ious[agree], box_areas(a[i[agree]])
+            yield in_a[i[agree]], in_b[j[agree]], ious[agree], box_areas(a)[i[agree]]
 
 
-def _parts_inside(boxes: np.ndarray, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The indices of the boxes that reach into `shared`, and their parts there."""
-    touching = np.flatnonzero((boxes[:, :2] <= shared[2:]).all(axis=1) & (boxes[:, 2:] >= shared[:2]).all(axis=1))
+def _parts_inside(boxes: np.ndarray, start: int, stop: int, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The indices, from `start` to `stop`, of the boxes that reach into `shared`, and their parts there."""
+    x1, y1, x2, y2 = boxes[start:stop].T
+    touching = start + np.flatnonzero((x1 <= shared[2]) & (y1 <= shared[3]) & (x2 >= shared[0]) & (y2 >= shared[1]))
     parts = clip_boxes(boxes[touching], tuple(shared))
     parts[:, 2:] += shared[2:] == shared[:2]  # tiles with no overlap share a line: give it a width
     solid = box_areas(parts) > 0
     return touching[solid], parts[solid]
 
 
-def _overlapping(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Indices into `a` and `b` of the pairs that overlap, and their IoUs. In a crowd, only the nearest few."""
-    if len(a) * len(b) <= LARGEST_MATRIX or len(b) <= NEAREST:
-        ious = box_iou(a[:, None], b)
-        i, j = np.nonzero(ious)
-        return i, j, ious[i, j]
+def _candidates(a: Detections, b: Detections) -> tuple[np.ndarray, np.ndarray]:
+    """Indices into `a` and `b` of the pairs that could agree. In a dense pile, only each box's likeliest few."""
+    near = Neighbours(np.vstack([a.boxes, b.boxes]), MATCH_IOU if a.corners is None else MATCH_IOU * TURNED_IOU_SHARE)
+    if near.counts[: len(a)].sum() <= MOST_PAIRS:
+        i, j = near.of(np.arange(len(a)))
+        return i[j >= len(a)], j[j >= len(a)] - len(a)
 
     from scipy.spatial import KDTree  # slow to import, and most scans never need it
 
-    nearest = KDTree(b).query(a, NEAREST)[1]
-    ious = box_iou(a[:, None], b[nearest])
-    i, rank = np.nonzero(ious)
-    return i, nearest[i, rank], ious[i, rank]
+    def nearest(trait_a: np.ndarray, trait_b: np.ndarray) -> np.ndarray:
+        tree = KDTree(np.column_stack([b.boxes, trait_b]))
+        return tree.query(np.column_stack([a.boxes, trait_a]), range(1, min(NEAREST, len(b)) + 1))[1]
+
+    of_the_class = nearest(a.labels * 1e6, b.labels * 1e6)
+    of_like_score = nearest(*(PX_PER_DOUBLING * np.log2(side.scores.clip(min=1e-9)) for side in (a, b)))
+    j = np.hstack([of_the_class, of_like_score])
+    return np.arange(len(a)).repeat(j.shape[1]), j.ravel()
 
 
-def _turned_ious(a: np.ndarray, b: np.ndarray, shared: np.ndarray) -> np.ndarray:
-    """(N,) IoUs of the parts of (N, 4, 2) oriented boxes that lie in `shared`."""
+def _turned_ious(a: np.ndarray, b: np.ndarray, i: np.ndarray, j: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """The IoUs of oriented boxes `a[i]` and `b[j]`, each (4, 2) corners, as far as they lie in `shared`."""
     a, b = (shapely.convex_hull(shapely.linestrings(corners)) & shapely.box(*shared) for corners in (a, b))
-    common = shapely.area(a & b)
-    return common / np.maximum(shapely.area(a) + shapely.area(b) - common, np.finfo(float).tiny)
+    common = shapely.area(a[i] & b[j])
+    return common / np.maximum(shapely.area(a)[i] + shapely.area(b)[j] - common, np.finfo(float).tiny)
 
 
 def _join(a: np.ndarray, b: np.ndarray, tiles: np.ndarray) -> list[int]:

@@ -111,9 +111,8 @@ def _look(predict: Predict, tile: Tile) -> Detections:
     """What `predict` sees on the tile's imagery, in the raster's pixels."""
     window = tile.window
     found = _checked(predict(tile.pixels), window)
-    found = found[
-        (found.boxes[:, :2] < (window.width, window.height)).all(axis=1) & (found.boxes[:, 2:] > 0).all(axis=1)
-    ]
+    x1, y1, x2, y2 = found.boxes.T
+    found = found[(x1 < window.width) & (y1 < window.height) & (x2 > 0) & (y2 > 0)]
     if found.corners is None:
         found = found.replace(boxes=clip_boxes(found.boxes, (0, 0, window.width, window.height)))
     if tile.valid is not None:
