@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -23,3 +24,12 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SKYSPOT_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def plain_logging():
+    """The command line takes over skyspot's logger. Give it back, so that `caplog` works in the next test."""
+    yield
+    logger = logging.getLogger("skyspot")
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from skyspot.errors import SkyspotError
 
+DRAFT_PREFIX = ".skyspot-draft-"
+
 
 def refuse_existing(path: Path, overwrite: bool) -> None:
     """Stop before any work if `path` holds something. An empty folder holds nothing."""
@@ -24,7 +26,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".skyspot-draft-", dir=path.parent) as folder:
+        with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=path.parent) as folder:
             yield Path(folder) / path.name
             for written in sorted(Path(folder).iterdir(), key=lambda file: file.name == path.name):
                 written.replace(path.parent / written.name)

@@ -5,8 +5,8 @@ import pytest
 import shapely
 from hypothesis import given
 from hypothesis import strategies as st
-
 from rasters import write_raster
+
 from skyspot.formats.dataset import Dataset, LabelledImage
 from skyspot.formats.options import ReadOptions
 from skyspot.geometry import NO_CLASS, Detections, Flag

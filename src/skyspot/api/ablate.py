@@ -11,6 +11,7 @@ from skyspot.files import replacing
 from skyspot.formats.options import ReadOptions
 from skyspot.progress import Progress, silent
 from skyspot.report.ablation import Variant, markdown, write_csv
+from skyspot.spec.run_folder import read_scores
 from skyspot.spec.study import read_study
 from skyspot.training.job import Job
 
@@ -66,7 +67,7 @@ def ablate(
         device=device,
     )
     with needs_train_extra("An ablation"):
-        from skyspot.training.ablation import read_scores, run_study
+        from skyspot.training.ablation import run_study
 
     rows = [(name, row) for name, variants in tables.items() for row in variants]
     runs = run_study(job, [tables[name][row] for name, row in rows], seeds, folder, resume, overwrite, progress)

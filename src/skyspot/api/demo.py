@@ -13,7 +13,7 @@ from skyspot.formats.writing import open_writer
 from skyspot.imagery import open_scene
 from skyspot.progress import Progress, silent
 
-# The shapes are simple and small, so half of the default network learns them, from random weights: nothing is downloaded.
+# The shapes are simple and small, so half of the default network learns them from random weights, with no download.
 _SETTINGS = {
     "backbone_weights": "random",
     "strides_px": (8, 16),

@@ -7,10 +7,10 @@ import typer
 
 from skyspot.cli.ablate import ablate
 from skyspot.cli.console import NoticeHandler, messages
-from skyspot.cli.detect import detect
-from skyspot.cli.count import count
 from skyspot.cli.convert import convert
+from skyspot.cli.count import count
 from skyspot.cli.demo import demo
+from skyspot.cli.detect import detect
 from skyspot.cli.evaluate import evaluate
 from skyspot.cli.export import export
 from skyspot.cli.inspect import inspect

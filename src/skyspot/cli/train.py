@@ -1,6 +1,5 @@
 """`skyspot train`."""
 
-import json
 import time
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +10,7 @@ from skyspot.cli import options
 from skyspot.cli.console import print_json, progress_bar
 from skyspot.cli.data_options import Data, with_read_options
 from skyspot.formats.options import ReadOptions
-from skyspot.spec import run_folder
+from skyspot.spec.run_folder import read_scores
 
 
 @with_read_options
@@ -56,7 +55,7 @@ def train(
             started=started,
             **vars(read),
         )
-    scores = json.loads((out / run_folder.SCORES).read_text(encoding="utf-8"))
+    scores = read_scores(out)
     if as_json:
         print_json({"run": str(out), "model_precision": detector.info.precision, **scores})
         return

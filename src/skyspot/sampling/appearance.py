@@ -12,7 +12,7 @@ MOST_HIDDEN = 0.6
 
 
 def vary_colour(pixels: np.ndarray, recipe: Recipe, is_rgb: bool, rng: np.random.Generator) -> np.ndarray:
-    """Multiply brightness and, for 8-bit RGB alone, hue and saturation. 8-bit levels saturate; floats are not clipped."""
+    """Multiply brightness and, for 8-bit RGB alone, hue and saturation. Bytes saturate; floats are not clipped."""
     hue, saturation, brightness = 1 + rng.uniform(-1, 1, 3) * (recipe.hue, recipe.saturation, recipe.brightness)
     if rng.random() >= recipe.brightness_share:
         brightness = 1.0

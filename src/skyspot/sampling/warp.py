@@ -27,7 +27,7 @@ def draw_distortion(recipe: Recipe, rng: np.random.Generator) -> np.ndarray:
 def warp(
     tile: Tile, objects: Detections, name: str, distortion: np.ndarray, center: np.ndarray, size: np.ndarray
 ) -> Crop:
-    """Cut a crop of `size` (width, height) around `center`. `tile`, `objects` and `center` are in the image's pixels."""
+    """Cut `size` (width, height) around `center`. `tile`, `objects` and `center` are in the image's pixels."""
     shift = size / 2 - distortion @ center
     # OpenCV counts from the centre of the tile's first pixel, and we from the image's outer corner.
     first_pixel = np.array([tile.window.x, tile.window.y]) + 0.5

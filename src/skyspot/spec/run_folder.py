@@ -1,5 +1,9 @@
 """The names of the files in a training run's folder."""
 
+import json
+from pathlib import Path
+from typing import Any
+
 WEIGHTS = "model.safetensors"
 EXPORT = "model.onnx"
 SETTINGS = "settings.json"
@@ -7,3 +11,7 @@ HISTORY = "history.csv"
 STATE = "state.safetensors"
 SCORES = "scores.json"
 ALL_FILES = (STATE, EXPORT, WEIGHTS, SCORES, SETTINGS, HISTORY)
+
+
+def read_scores(run: Path) -> dict[str, Any]:
+    return json.loads((run / SCORES).read_text(encoding="utf-8"))

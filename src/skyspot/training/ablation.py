@@ -15,6 +15,7 @@ from skyspot.files import replacing
 from skyspot.progress import Progress
 from skyspot.spec import run_folder
 from skyspot.spec.recipe import resolve
+from skyspot.spec.run_folder import read_scores
 from skyspot.training.data import read_splits
 from skyspot.training.job import Job, check_run_folder
 from skyspot.training.start import run_job
@@ -63,10 +64,6 @@ def run_study(
             (run / run_folder.STATE).unlink()  # three times the size of the weights, and of no more use
         steps = steps or read_scores(run)["steps"]
     return runs
-
-
-def read_scores(run: Path) -> dict[str, Any]:
-    return json.loads((run / run_folder.SCORES).read_text(encoding="utf-8"))
 
 
 def _as_one_of(done: int, count: int, progress: Progress) -> Progress:

@@ -1,6 +1,8 @@
 """What a run writes to its folder as it goes, and reads back to resume."""
 
 import csv
+import json
+import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from skyspot.errors import SkyspotError
-from skyspot.files import replacing
+from skyspot.files import DRAFT_PREFIX, replacing
 from skyspot.spec import run_folder
 from skyspot.spec.metadata import parse_info
 from skyspot.spec.settings import RunSettings
@@ -47,6 +49,11 @@ def save_readable(folder: Path, record: RunRecord) -> None:
         writer.writerows(record.history)
 
 
+def save_scores(folder: Path, scores: Mapping[str, object]) -> None:
+    with replacing(folder / run_folder.SCORES) as draft:
+        draft.write_text(json.dumps(scores, indent=2), encoding="utf-8")
+
+
 def load_checkpoint(folder: Path) -> tuple[dict[str, Tensor], RunRecord]:
     path = folder / run_folder.STATE
     try:
@@ -62,5 +69,8 @@ def load_checkpoint(folder: Path) -> tuple[dict[str, Tensor], RunRecord]:
 
 
 def remove_files(folder: Path, names: Iterable[str]) -> None:
+    """Remove a run's files by name, and any drafts that a killed process left among them."""
+    for draft in folder.glob(f"{DRAFT_PREFIX}*"):
+        shutil.rmtree(draft, ignore_errors=True)
     for name in names:
         (folder / name).unlink(missing_ok=True)

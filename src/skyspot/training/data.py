@@ -31,7 +31,7 @@ def read_splits(job: Job, recipe: Recipe, earlier: Sequence[TrainedOn]) -> tuple
     else:
         val = read_dataset(job.val, options).with_classes(dataset.classes)
         splits = Splits(
-            _part(dataset, "train"), _part(val, "val"), dataset.declared("test"), f"validating on {job.val}"
+            _part(dataset, "train"), _part(val, "val"), dataset.declared("test"), f"{job.val} for validation"
         )
 
     trained_on = record_training(splits.train)
@@ -46,14 +46,12 @@ def read_splits(job: Job, recipe: Recipe, earlier: Sequence[TrainedOn]) -> tuple
     if recipe.tile_px:
         parts = [tile_dataset(part, recipe.tile_px, recipe.tile_overlap_px) for part in parts]
     train, val, test = parts
-    logger.info("Training on %s and validating on %s: %s.", _describe(train), _describe(val), splits.description)
+    logger.info("Using %s.", splits.description)
+    if recipe.report_on == "test" and not test.target_count:
+        logger.warning("The recipe reports on the test part, but the data has none. Validation stands in.")
     return Splits(train, val, test, splits.description), trained_on
 
 
 def _part(dataset: Dataset, split: str) -> Dataset:
     declared = dataset.declared(split)
     return declared if declared.images else dataset
-
-
-def _describe(dataset: Dataset) -> str:
-    return f"{dataset.target_count:,} objects in {len(dataset.images):,} image{'s' * (len(dataset.images) != 1)}"

@@ -1,26 +1,32 @@
-"""The end of a run: export, 8 bits where validation allows, and the threshold of the model that is shipped."""
+"""The end of a run: the export, in 8 bits where validation allows, and the threshold that suits it."""
 
 import logging
+import shutil
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import torch
 
+from skyspot.files import replacing
 from skyspot.inference.openvino_runtime import OpenVinoRuntime
-from skyspot.nn.export import export_onnx
+from skyspot.inference.runtime import Runtime
+from skyspot.nn.export import export_onnx, restamp
 from skyspot.nn.network import Network
 from skyspot.nn.quantization import quantize_onnx
+from skyspot.nn.runtime import TorchRuntime
+from skyspot.nn.weights import save_weights
 from skyspot.sampling.sampler import Sampler
 from skyspot.scoring.scores import Scores
+from skyspot.spec import run_folder
 from skyspot.spec.metadata import ModelInfo
-from skyspot.training.validation import Validator
+from skyspot.training.budget import EXPORTS_TO_QUANTIZE, Budget
 
 logger = logging.getLogger(__name__)
 
 MOST_INT8_LOSS = 0.005
-CALIBRATION_PIXELS = 32 * 256**2
+CALIBRATION_PIXELS = 16 * 256**2
 
 
 class _OutOfTime(Exception):
@@ -28,34 +34,48 @@ class _OutOfTime(Exception):
 
 
 def rehearse_export(network: Network, info: ModelInfo) -> float:
-    """The seconds that an export takes on this machine. A network that cannot be exported fails here, before training."""
+    """The seconds that an export takes here. A network that cannot be exported fails now, before it has trained."""
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         export_onnx(network, info, Path(folder, "rehearsal.onnx"))
     return time.monotonic() - started
 
 
-def try_int8(
-    float_path: Path,
-    float_scores: Scores,
-    info: ModelInfo,
-    sampler: Sampler,
-    validate: Validator,
-    left_s: Callable[[], float],
-) -> tuple[Path, Scores]:
-    """The 8-bit export, beside `float_path`, and its scores, if they are close enough; otherwise the float ones."""
+def ship(network: Network, info: ModelInfo, folder: Path, device: torch.device, budget: Budget, int8: bool) -> Scores:
+    """Write the export and the weights, each with the best threshold in validation. Returns those scores."""
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "float.onnx")
+        export_onnx(network, info, path)
+        scores = budget.validate(runtime_for(network, path, device), info)
+        if int8:
+            path, scores = _try_int8(path, scores, info, budget)
+        info = info.model_copy(update={"min_score": scores.best_score})
+        restamp(path, info)
+        save_weights(network, info, folder / run_folder.WEIGHTS)
+        with replacing(folder / run_folder.EXPORT) as draft:
+            shutil.copyfile(path, draft)
+    return scores
 
-    def watch_clock(*_: object) -> None:
-        if left_s() < 0:
+
+def runtime_for(network: Network, export: Path, device: torch.device) -> Runtime:
+    """What `detect` runs on that device."""
+    return OpenVinoRuntime(export, cached=False) if device.type == "cpu" else TorchRuntime(network, device)
+
+
+def _try_int8(float_path: Path, float_scores: Scores, info: ModelInfo, budget: Budget) -> tuple[Path, Scores]:
+    """An 8-bit export beside `float_path`, and its scores, if they are close enough; otherwise the float ones."""
+
+    def watch_clock(*_: object, needed_s: float = 0) -> None:
+        if budget.left_for_int8_s < needed_s:
             raise _OutOfTime
 
     path = float_path.with_name("int8.onnx")
     try:
-        watch_clock()
-        quantize_onnx(float_path, _calibration(sampler), info, path)
-        scores = validate(OpenVinoRuntime(path, cached=False), info, watch_clock)
+        watch_clock(needed_s=EXPORTS_TO_QUANTIZE * budget.export_s)
+        quantize_onnx(float_path, _calibration(budget.sampler), info, path)
+        scores = budget.validate(OpenVinoRuntime(path, cached=False), info, watch_clock)
     except _OutOfTime:
-        logger.warning("The export stays in float: the time ran out before 8 bits could be validated.")
+        logger.warning("The export stays in float: no time was left to validate 8 bits. --resume does that alone.")
         return float_path, float_scores
     comparison = f"mAP50 {100 * scores.map50:.1f} in 8 bits, {100 * float_scores.map50:.1f} in float"
     if scores.map50 < float_scores.map50 - MOST_INT8_LOSS:

@@ -55,6 +55,6 @@ def check_run_folder(folder: Path, *, resume: bool, overwrite: bool, needed: str
         raise SkyspotError(f"{folder} has no {needed} to resume from. Choose another folder for a new run.")
     if occupied and not (resume or overwrite):
         raise SkyspotError(
-            f"{folder} already exists. Choose another name, or give --resume to go on with it or --overwrite to replace it."
+            f"{folder} already exists. Choose another name, or give --resume to go on or --overwrite to replace it."
         )
     return resume and occupied

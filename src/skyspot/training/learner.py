@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from skyspot.errors import SkyspotError
 from skyspot.nn.devices import autocast
@@ -30,10 +30,16 @@ class Learner:
         self._criterion = build_criterion(self.network)
         self._optimizer = _build_optimizer(self.network, recipe, pretrained)
         self._moving, self._averaged = _changing_tensors(self.network), _changing_tensors(self.average)
+        norms = (layer for layer in self.network.modules() if isinstance(layer, nn.BatchNorm2d))
+        self._norm_momenta = {norm: norm.momentum or 0.0 for norm in norms}
         self._bad_steps = 0
 
     def learn(self, crops: Sequence[Crop], rate_share: float) -> dict[str, float]:
         """Take one step, and return its losses by name; none if it had to be skipped."""
+        # At their own pace, BatchNorm's statistics take hundreds of steps to forget their start: a short run's model
+        # would find nothing.
+        for norm, momentum in self._norm_momenta.items():
+            norm.momentum = max(momentum, (self.step + 1) ** -0.5)
         levels, targets = _to_tensors(crops, self.device)
         with autocast(self.device):
             raw = self.network(levels)
@@ -89,7 +95,7 @@ class Learner:
             names = ", ".join(sorted({name for crop in crops for name in crop.images}))
             raise SkyspotError(
                 f"The loss has not been finite for {MOST_BAD_STEPS} steps. The last batch came from: {names}.\n"
-                f"Check those images for extreme values, or lower the learning rate: --set rate={self.recipe.rate / 4:g}"
+                f"Check those images for extreme values, or try --set rate={self.recipe.rate / 4:g}."
             )
         for statistic, averaged in zip(self.network.buffers(), self.average.buffers(), strict=True):
             statistic.copy_(averaged)  # BatchNorm has taken in the bad batch already

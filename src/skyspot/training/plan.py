@@ -11,7 +11,7 @@ from skyspot.formats.options import ReadOptions
 from skyspot.geometry import Detections
 from skyspot.imagery import InputProfile, Scene, fit_input
 from skyspot.sampling.store import Store, open_image
-from skyspot.spec.architecture import Architecture
+from skyspot.spec.architecture import ARCHITECTURES, Architecture
 from skyspot.spec.metadata import ObjectSizes
 from skyspot.spec.recipe import Recipe
 from skyspot.spec.settings import Length
@@ -60,8 +60,22 @@ def plan_recipe(recipe: Recipe, train: Dataset, profile: InputProfile, sizes: Ob
     return recipe.model_copy(update=choices)
 
 
-def plan_anchors(architecture: Architecture, recipe: Recipe, targets: Detections) -> Architecture:
-    """Anchors that were given stay, unless the recipe insists. The presets' own are fitted anew, unless it declines."""
+def plan_strides(architecture: Architecture, targets: Detections) -> Architecture:
+    """Give skyspot's own networks a stride-4 level for tiny objects. The papers' networks stay as published."""
+    if architecture not in ARCHITECTURES.values() or architecture.anchored or not sizing.needs_fine_stride(targets):
+        return architecture
+    logger.info("The objects are tiny, so the network gets a level at stride 4.")
+    return architecture.changed({"strides_px": (4, *architecture.strides_px)})
+
+
+def plan_anchors(
+    architecture: Architecture, recipe: Recipe, targets: Detections, source: Architecture | None
+) -> Architecture:
+    """Fit anchors anew, unless they were given, or come with the weights of `source` and can reach the objects."""
+    inherits = source and source.anchored and architecture.anchored and source.strides_px == architecture.strides_px
+    if source and inherits and architecture.anchors in (None, source.anchors):
+        inherited = architecture.changed({"anchors": source.anchors})
+        return fit_anchors(targets.sizes, inherited, force=bool(recipe.refit_anchors))
     if architecture.anchors and not recipe.refit_anchors:
         return architecture
     return fit_anchors(targets.sizes, architecture, force=recipe.refit_anchors is not False)

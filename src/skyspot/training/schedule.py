@@ -41,6 +41,9 @@ class Clock:
     def left_s(self) -> float:
         return self.limit_s - self.elapsed_s
 
+    def lift_limit(self) -> None:
+        self.length = self.length.model_copy(update={"minutes": None})
+
     def fraction(self, step: int) -> float:
         """The share of the training that is done, by whichever limit is nearer."""
         by_steps = step / self.length.steps if self.length.steps else 0.0

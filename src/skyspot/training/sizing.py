@@ -18,8 +18,8 @@ def choose_scale(objects: Detections) -> float:
     sides = np.sqrt(objects.sizes.prod(axis=1))
     counts = np.bincount(objects.labels)[objects.labels]
     small = np.quantile(sides, 0.1, weights=1 / counts.clip(min=20), method="inverted_cdf")
-    scale = min(SMALL_OBJECT_PX / small, MOST_ENLARGING)
-    return 1.0 if abs(scale - 1) < 0.1 else float(f"{scale:.2g}")
+    scale = SMALL_OBJECT_PX / small
+    return 1.0 if abs(scale - 1) < 0.1 else min(float(f"{scale:.2g}"), MOST_ENLARGING)
 
 
 def needs_fine_stride(objects: Detections) -> bool:

@@ -18,15 +18,18 @@ from skyspot.spec.metadata import ModelInfo
 from skyspot.spec.recipe import resolve
 from skyspot.spec.settings import Length, RunSettings
 from skyspot.training import plan
+from skyspot.training.budget import Budget
 from skyspot.training.checkpoint import RunRecord, load_checkpoint
 from skyspot.training.data import read_splits
 from skyspot.training.job import Job
 from skyspot.training.learner import Learner
 from skyspot.training.run import Run
+from skyspot.training.schedule import Clock
 
 logger = logging.getLogger(__name__)
 
 UNVALIDATED_MIN_SCORE = 0.25
+CHOSEN_FROM_DATA = ("strides_px", "anchors", "epochs")  # what a run may have changed in its preset or recipe
 
 
 def run_job(job: Job, folder: Path, *, resume: bool, started: float, progress: Progress) -> None:
@@ -55,8 +58,10 @@ def _start_run(job: Job, folder: Path, started: float, resources: ExitStack) -> 
     sizes = plan.measure_objects(store.targets)
     recipe = plan.plan_recipe(recipe, splits.train, profile, sizes)
     sampler = Sampler(store, recipe, seed)
+    if "strides_px" not in job.settings:
+        architecture = plan.plan_strides(architecture, store.targets)
     info = ModelInfo(
-        architecture=plan.plan_anchors(architecture, recipe, store.targets),
+        architecture=plan.plan_anchors(architecture, recipe, store.targets, source.architecture if source else None),
         classes=splits.train.classes,
         input=profile,
         object_sizes_px=sizes,
@@ -83,7 +88,8 @@ def _start_run(job: Job, folder: Path, started: float, resources: ExitStack) -> 
             job.minutes, job.epochs or recipe.epochs, sampler.steps_per_epoch, device.type == "cpu"
         )
     record = RunRecord(settings=RunSettings(seed=seed, length=length, recipe=recipe, info=info, pretrained=pretrained))
-    return Run(folder, record, Learner(network, recipe, device, pretrained), sampler, splits, job.options, started)
+    budget = Budget(Clock(length, started), sampler, splits, job.options)
+    return Run(folder, record, Learner(network, recipe, device, pretrained), budget)
 
 
 def _resume_run(job: Job, folder: Path, started: float, resources: ExitStack) -> Run:
@@ -104,12 +110,15 @@ def _resume_run(job: Job, folder: Path, started: float, resources: ExitStack) ->
     )
     if job.minutes or job.epochs:
         length = plan.plan_length(job.minutes, job.epochs, sampler.steps_per_epoch, device.type == "cpu")
-        record.finished &= length == settings.length
+        record.finished &= (
+            length == settings.length or Clock(length, started, record.elapsed_s).fraction(int(tensors["step"])) == 1
+        )
         record.settings = settings.model_copy(update={"length": length})
     learner = Learner(Network(info.architecture, len(info.classes), info.bands), recipe, device, settings.pretrained)
     learner.restore(tensors)
     logger.info("Resuming at step %s, %.1f minutes in.", f"{learner.step:,}", record.elapsed_s / 60)
-    return Run(folder, record, learner, sampler, splits, job.options, started)
+    clock = Clock(record.settings.length, started, record.elapsed_s, record.setup_s)
+    return Run(folder, record, learner, Budget(clock, sampler, splits, job.options))
 
 
 def _refuse_changed_settings(job: Job, settings: RunSettings, folder: Path) -> None:
@@ -117,7 +126,7 @@ def _refuse_changed_settings(job: Job, settings: RunSettings, folder: Path) -> N
     architecture, recipe = resolve(job.model, job.recipe, job.settings, settings.info.architecture)
     asked = architecture.model_dump() | recipe.model_dump(exclude_defaults=True) | {"seed": job.seed}
     for key, value in asked.items():
-        if value is not None and value != stored[key] and key != "epochs":
+        if value is not None and value != stored[key] and (key in job.settings or key not in CHOSEN_FROM_DATA):
             raise SkyspotError(
                 f"{folder} began with {key} = {stored[key]}, so it cannot be resumed with {value}.\n"
                 f"Leave the setting out, or train a new run with --weights {folder}."

@@ -1,0 +1,89 @@
+"""How a run's time is shared between training, validation and the export."""
+
+import logging
+import math
+
+from skyspot.formats.dataset import Dataset
+from skyspot.formats.options import ReadOptions
+from skyspot.formats.splits import Splits
+from skyspot.sampling.sampler import Sampler
+from skyspot.scoring.scenes import labelled_pixels
+from skyspot.training.schedule import Clock
+from skyspot.training.validation import Validator, sample_ground
+
+logger = logging.getLogger(__name__)
+
+DETECTING_SPEEDUP = 3  # detection covers about this many times the pixels that training does in a second
+ONE_VALIDATION_SHARE = 0.03  # of the run's time, at most; a short run validates three times
+INTERIM_VALIDATION_SHARE = 0.015  # for all those before the end
+MOST_INTERIM_VALIDATIONS = 50
+EXPORTS_TO_SHIP, EXPORTS_TO_QUANTIZE = 2, 5  # what those take, in units of one export's time on this machine
+SPARE_S = 4  # for starting and leaving the program
+
+
+class Budget:
+    """
+    Attributes:
+        validate: Scores the validation sample.
+        validate_every: The share of the run between two validations.
+        export_s: How long an export takes.
+    """
+
+    def __init__(self, clock: Clock, sampler: Sampler, splits: Splits, options: ReadOptions) -> None:
+        self.clock, self.sampler, self.splits, self.recipe = clock, sampler, splits, sampler.recipe
+        self.validate = Validator(splits.val, options)
+        self.validate_every = 1.0
+        self.export_s = self._report_s = 0.0
+
+    @property
+    def reported(self) -> Dataset:
+        """What the run's final scores are taken on."""
+        if self.recipe.report_on == "test" and self.splits.test.target_count:
+            return self.splits.test
+        return self.splits.val if self.recipe.report_on else self.validate.dataset
+
+    @property
+    def left_for_int8_s(self) -> float:
+        return self.clock.left_s - self._report_s - SPARE_S
+
+    def plan(self, step_s: float, validation_share: float | None) -> float:
+        """Once a step's time is known: size the validation sample, unless its share is given. Returns that share."""
+        sampler, length, val = self.sampler, self.clock.length, self.splits.val
+        total_s = min(self.clock.limit_s, step_s * (length.steps or math.inf))
+        working_pixel_s = step_s / (sampler.batch_size * sampler.crop_px**2) / DETECTING_SPEEDUP
+
+        def scoring_s(dataset: Dataset) -> float:
+            return (
+                working_pixel_s * sampler.store.scales.prod(axis=1).mean() * sum(map(labelled_pixels, dataset.images))
+            )
+
+        share = validation_share or min(ONE_VALIDATION_SHARE * total_s / scoring_s(val), 1.0)
+        sample = sample_ground(val, share)
+        self.validate = Validator(sample, self.validate.options, scoring_s(sample))
+        self._report_s = 0.0 if self.reported is sample else scoring_s(self.reported)
+        interim = min(INTERIM_VALIDATION_SHARE * total_s // self.validate.expected_s, MOST_INTERIM_VALIDATIONS)
+        if length.minutes:
+            interim = max(interim, 1)  # so that the time kept back for the end is measured, not guessed
+        self.validate_every = 1 / (interim + 1)
+        self.reserve()
+
+        steps = total_s / step_s
+        epochs = steps / sampler.steps_per_epoch
+        logger.info(
+            f"Training for about {total_s / 60:.1f} min: some {steps:,.0f} steps ({epochs:,.1f} epochs) of "
+            f"{sampler.batch_size} crops of {sampler.crop_px} px, at scale {self.recipe.scale:.3g}."
+        )
+        if sample is not val:
+            logger.info(
+                f"To save time, validation uses a fixed sample: {sample.target_count:,} of the {val.target_count:,} "
+                "objects. `skyspot evaluate` scores them all."
+            )
+        return share
+
+    def reserve(self) -> None:
+        """Keep back the time that the end of the run needs, by the latest validation's."""
+        validations = 1 + self.recipe.quantize + (self.recipe.keep == "best")
+        exports = EXPORTS_TO_SHIP + EXPORTS_TO_QUANTIZE * self.recipe.quantize
+        self.clock.reserve_s = (
+            validations * self.validate.expected_s + exports * self.export_s + self._report_s + SPARE_S
+        )

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from skyspot.formats.dataset import Dataset, LabelledImage
+from skyspot.geometry import Detections
+from skyspot.scoring.scenes import labelled_pixels
+from skyspot.spec.recipe import Recipe
+from skyspot.training.schedule import rate_share
+from skyspot.training.sizing import choose_scale
+from skyspot.training.validation import sample_ground
+
+
+def squares(sides, labels=None):
+    return Detections([[0, 0, side, side] for side in sides], labels=labels)
+
+
+@pytest.mark.parametrize(("side", "scale"), [(80, 0.25), (21, 1.0), (5, 1.25)])
+def test_the_scale_follows_the_small_objects(side, scale):
+    assert choose_scale(squares([side] * 30 + [10 * side] * 30)) == scale
+
+
+def test_a_rare_class_of_small_objects_sets_the_scale():
+    assert choose_scale(squares([200] * 1000 + [40] * 30, [0] * 1000 + [1] * 30)) == 0.5
+
+
+def test_the_default_rate_warms_up_stays_flat_and_falls():
+    shares = [rate_share(Recipe(), step, step / 1000, 10) for step in (0, 29, 59, 300, 650, 1000)]
+    assert shares == pytest.approx([1 / 60, 0.5, 1, 1, 0.51, 0.02])
+
+
+def test_warm_up_takes_a_tenth_of_the_run_at_most():
+    recipe = Recipe(schedule="cosine", final_rate=0.1, warmup_epochs=3)
+    assert rate_share(recipe, 100, 0.1, steps_per_epoch=1000) == pytest.approx(
+        0.1 + 0.9 * (1 + np.cos(0.1 * np.pi)) / 2
+    )
+
+
+def test_a_validation_sample_is_fixed_and_cuts_down_one_huge_scene(tmp_path):
+    many = Dataset(("a",), tuple(LabelledImage(str(n), tmp_path, 100, 100, squares([9])) for n in range(40)), "csv")
+    assert len(sample_ground(many, 0.25).images) == 10
+    assert sample_ground(many, 0.25).images == sample_ground(many, 0.25).images
+
+    corners = np.random.default_rng(0).uniform(0, 20_000, (2000, 2))
+    huge = LabelledImage("huge", tmp_path, 20_000, 20_000, Detections(np.hstack([corners, corners + 9])))
+    (part,) = sample_ground(many.with_images([huge]), 0.01).images
+    assert labelled_pixels(part) <= 0.01 * 20_000**2 + 1
+    assert 0 < part.target_count < 50
