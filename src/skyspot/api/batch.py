@@ -176,7 +176,8 @@ def _write(
 ) -> tuple[tuple[SceneReport, ...], dict[str, int]]:
     scenes = []
     counts = np.zeros(len(search.classes), int)
-    with open_writer(out, to, classes=search.classes, points=search.finder.info.points, extend=extend) as writer:
+    points, oriented = search.finder.info.points, search.finder.info.architecture.oriented
+    with open_writer(out, to, classes=search.classes, oriented=oriented, points=points, extend=extend) as writer:
         for job in jobs:
             if job.error:
                 scenes.append(SceneReport(job.header, "failed", error=job.error))

@@ -12,6 +12,7 @@ from skyspot.errors import SkyspotError
 from skyspot.formats.writing import check_output, output_format
 from skyspot.imagery import Source, find_sources, open_scene
 from skyspot.inference.finder import SCORING_FLOOR, Finder
+from skyspot.inference.passes import ONE_PASS, Passes
 from skyspot.inference.scan import Predict, gather, scan_rows
 from skyspot.inference.workers import finish_in_order
 from skyspot.progress import Progress, silent
@@ -50,6 +51,8 @@ class Detector:
         gsd_m: float | None = None,
         aoi: str | Path | None = None,
         allow_enlarging: bool = False,
+        scales: Sequence[float] = ONE_PASS.scales,
+        flips: bool = False,
         progress: Progress = silent,
     ) -> Result:
         """Find each object in one scene: a path, URL, (H, W, bands) array or PIL image.
@@ -62,9 +65,12 @@ class Detector:
             gsd_m: Metres per pixel, for a scene without georeferencing.
             aoi: A vector file of polygons. Only objects whose centres lie in them are reported.
             allow_enlarging: Accept a scene that is far coarser than the model's imagery.
+            scales: Look at each of these multiples of the model's working scale, and merge what is found.
+            flips: Look at the mirror images too.
         """
         min_score = self.info.min_score if min_score is None else min_score
-        search = Search(self.finder, self._digest, min_score, tile_px, overlap_px, bands, gsd_m, aoi, allow_enlarging)
+        finder = self.finder.with_passes(Passes(tuple(scales), flips))
+        search = Search(finder, self._digest, min_score, tile_px, overlap_px, bands, gsd_m, aoi, allow_enlarging)
         with search.open(source) as scene:
             (area,) = areas_to_scan(aoi, [scene.header])
             objects, ground = gather(finish_in_order(search.start_rows(scene, area)), scene.header.name, progress)
@@ -83,6 +89,8 @@ class Detector:
         gsd_m: float | None = None,
         aoi: str | Path | None = None,
         allow_enlarging: bool = False,
+        scales: Sequence[float] = ONE_PASS.scales,
+        flips: bool = False,
         preview: str | Path | None = None,
         overwrite: bool = False,
         resume: bool = False,
@@ -110,7 +118,8 @@ class Detector:
             check_picture(preview, inputs=files, overwrite=overwrite or resume)
         if min_score is None:
             min_score = SCORING_FLOOR if output_format(out, to) in SUBMISSION_FORMATS else self.info.min_score
-        search = Search(self.finder, self._digest, min_score, tile_px, overlap_px, bands, gsd_m, aoi, allow_enlarging)
+        finder = self.finder.with_passes(Passes(tuple(scales), flips))
+        search = Search(finder, self._digest, min_score, tile_px, overlap_px, bands, gsd_m, aoi, allow_enlarging)
         return scan_batch(
             search, named, out, to=to, preview=preview, overwrite=overwrite, resume=resume, progress=progress
         )

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from skyspot.formats.trained_on import TrainedOn, held_out
 from skyspot.geometry import NO_CLASS, Detections, box_areas
 from skyspot.geometry.polygons import polygon_areas
 from skyspot.imagery import open_scene
+from skyspot.inference.passes import ONE_PASS, Passes
 from skyspot.progress import Progress, silent
 from skyspot.scoring.class_names import match_classes
 from skyspot.scoring.intervals import Intervals, bootstrap
@@ -39,6 +40,7 @@ class Evaluation:
         split: Which part of the data was scored, in words.
         dataset: That part.
         intervals: 95% intervals on the means; None where the objects are all in one place.
+        passes: The scales and flips at which the model looked.
     """
 
     source: str
@@ -46,6 +48,7 @@ class Evaluation:
     dataset: Dataset
     scores: Scores
     intervals: Intervals | None
+    passes: Passes = ONE_PASS
 
     def __repr__(self) -> str:
         return f"<Evaluation of {self.source} on {self.split}: {self.scores!r}>"
@@ -60,6 +63,7 @@ class Evaluation:
             "source": self.source,
             "split": self.split,
             "on_tiles": self.on_tiles,
+            **asdict(self.passes),
             "official_protocol": self.dataset.protocol,
             **self.scores.to_json(),
             "intervals": None if self.intervals is None else asdict(self.intervals),
@@ -74,6 +78,8 @@ def evaluate(
     split: str | None = None,
     protocol: str | None = None,
     max_detections: int | None = None,
+    scales: Sequence[float] = ONE_PASS.scales,
+    flips: bool = False,
     device: str | None = None,
     progress: Progress = silent,
     **reading: Any,
@@ -84,15 +90,19 @@ def evaluate(
         data: The labelled imagery.
         model: A run folder or model file. It runs as `detect` runs it, down to a score that does not cut the curve.
         detections: Results from any tool: skyspot's CSV or layers, COCO results, or a folder of DOTA or VisDrone files.
-        split: "train", "val", "test" or "all". By default the declared validation split, or else all that the model
-            did not train on.
+        split: "train", "val", "test", several such as "val,test", or "all". By default the declared validation split,
+            or else all that the model did not train on.
         protocol: A benchmark's rules. By default COCO's matching with no cap, or distance between centers for points.
         max_detections: A cap in place of the protocol's own.
-        reading: Any of `ReadOptions`, such as `labels=`. With `oriented=True`, overlap is that of polygons.
+        scales, flips: Multi-scale testing of a model, as in `Detector.detect`.
+        reading: Any of `ReadOptions`, such as `labels=`. With `oriented=True`, or an oriented model and rotated
+            labels, overlap is that of polygons.
     """
     if model is not None and detections is not None:
         raise SkyspotError("Both a model and --detections were given. Give the one that is to be scored.")
-    read = ReadOptions(**reading)
+    read, passes = ReadOptions(**reading), Passes(tuple(scales), flips)
+    if detections is not None and passes != ONE_PASS:
+        raise SkyspotError("--scales and --flips change how a model runs. Leave them out with --detections.")
 
     def rules(points: bool) -> Protocol:
         return choose_protocol(protocol, points=points, oriented=read.oriented, max_detections=max_detections)
@@ -108,10 +118,14 @@ def evaluate(
         from skyspot.inference.finder import Finder
 
         runtime, info = open_model(model, device)
-        whole = read_dataset(data, read)
+        whole = read_dataset(data, replace(read, oriented=read.oriented or info.architecture.oriented))
+        if info.architecture.oriented and not read.oriented:
+            read = replace(read, oriented=any(_slanted(image.objects) for image in whole.images))
+            log.info("The model is oriented, and is scored by %s.", "polygons" if read.oriented else "upright boxes")
         chosen, (dataset, part) = rules(whole.points or info.points), _part_to_score(whole, info.trained_on, split)
         labels = match_classes(info.classes, dataset)
-        found = find_in_dataset(Finder(runtime, info), dataset, bands=read.bands, gsd_m=read.gsd_m, progress=progress)
+        finder = Finder(runtime, info).with_passes(passes)
+        found = find_in_dataset(finder, dataset, bands=read.bands, gsd_m=read.gsd_m, progress=progress)
         found = [_by_score(objects.replace(labels=labels[objects.labels])) for objects in found]
         found = [objects[objects.labels != NO_CLASS] for objects in found]
     else:
@@ -120,7 +134,7 @@ def evaluate(
     progress("Scoring", 1)
     scores = score_dataset(dataset, found, chosen, area_km2=_area_km2(dataset, read.gsd_m))
     _give_notices(scores, dataset)
-    return Evaluation(str(model or detections), part, dataset, scores, bootstrap(scores))
+    return Evaluation(str(model or detections), part, dataset, scores, bootstrap(scores), passes)
 
 
 def _part_to_score(whole: Dataset, trained_on: Sequence[TrainedOn], split: str | None) -> tuple[Dataset, str]:

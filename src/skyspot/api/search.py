@@ -12,6 +12,7 @@ from skyspot.errors import SkyspotError
 from skyspot.geometry import Detections
 from skyspot.imagery import Scene, SceneHeader, Source, open_scene
 from skyspot.inference.finder import Finder
+from skyspot.inference.passes import ONE_PASS
 from skyspot.inference.scan import Row
 from skyspot.inference.seams import Seam
 from skyspot.inference.workers import Pending
@@ -47,6 +48,8 @@ class Search:
             "--min-score": self.min_score,
             "--tile": self.tile_px,
             "--overlap": self.overlap_px,
+            "--scales": None if self.finder.passes.scales == ONE_PASS.scales else self.finder.passes.spelt,
+            "--flips": "given" if self.finder.passes.flips else None,
             "--bands": None if self.bands is None else ",".join(map(str, self.bands)),
             "--gsd": self.gsd_m,
             "--aoi": None if self.aoi in (None, "all") else digest(Path(str(self.aoi)).read_bytes()),

@@ -91,6 +91,13 @@ def parse_bands(text: str | None) -> tuple[int, ...] | None:
     return tuple(map(int, _items(text))) or None
 
 
+def parse_scales(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, _items(text)))
+    except ValueError:
+        raise SkyspotError(f"--scales {text}: give factors with commas between them, such as 0.5,1,1.5.") from None
+
+
 def _items(text: str | None) -> tuple[str, ...]:
     return tuple(item.strip() for item in (text or "").split(",") if item.strip())
 

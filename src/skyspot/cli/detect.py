@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from skyspot.cli.console import messages, print_json, print_table, progress_bar
-from skyspot.cli.data_options import parse_bands
-from skyspot.cli.options import Device, Json, Overwrite
+from skyspot.cli.data_options import parse_bands, parse_scales
+from skyspot.cli.options import Device, Flips, Json, Overwrite, Scales
 
 SOME_FAILED = 1
 INTERRUPTED = 130
@@ -29,6 +29,8 @@ def detect(
     allow_enlarging: Annotated[
         bool, Option("--allow-enlarging", help="Accept imagery that is far coarser than the model's.")
     ] = False,
+    scales: Scales = "1",
+    flips: Flips = False,
     preview: Annotated[Path | None, Option(metavar="FILE.png", help="Draw the result on the scene.")] = None,
     resume: Annotated[
         bool, Option("--resume", help="Go on with a stopped scan, or add the failed and new scenes to a finished one.")
@@ -54,6 +56,8 @@ def detect(
                 gsd_m=gsd,
                 aoi=aoi,
                 allow_enlarging=allow_enlarging,
+                scales=parse_scales(scales),
+                flips=flips,
                 preview=preview,
                 overwrite=overwrite,
                 resume=resume,

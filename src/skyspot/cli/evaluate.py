@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from skyspot.cli.console import print_json, print_table, progress_bar
-from skyspot.cli.data_options import Data, with_read_options
-from skyspot.cli.options import Device, Json
+from skyspot.cli.data_options import Data, parse_scales, with_read_options
+from skyspot.cli.options import Device, Flips, Json, Scales
 from skyspot.formats.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -28,13 +28,15 @@ def evaluate(
     ] = None,
     split: Annotated[
         str | None,
-        Option(metavar="NAME", help="train, val, test or all. Default: val, or else all that was not trained on."),
+        Option(metavar="NAME", help="train, val, test, val,test or all. Default: val, or else all not trained on."),
     ] = None,
     protocol: Annotated[
         str | None,
         Option(metavar="NAME", help="coco, voc07, voc12, dota or visdrone. Default: COCO's matching with no cap."),
     ] = None,
     max_detections: Annotated[int | None, Option(metavar="N", help="A cap in place of the protocol's own.")] = None,
+    scales: Scales = "1",
+    flips: Flips = False,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
@@ -49,6 +51,8 @@ def evaluate(
             split=split,
             protocol=protocol,
             max_detections=max_detections,
+            scales=parse_scales(scales),
+            flips=flips,
             device=device,
             progress=progress,
             **vars(read),
@@ -81,12 +85,16 @@ def _print_tables(scores: "Scores") -> None:
 
 
 def _print_summary(evaluation: "Evaluation") -> None:
+    from skyspot.inference.passes import ONE_PASS
+
     scores, intervals = evaluation.scores, evaluation.intervals
     unit = "tiles, not whole scenes" if evaluation.on_tiles else "whole image" + "s" * (scores.images != 1)
     lines = {
         "Data": f"{evaluation.split}; {scores.objects:,} objects in {scores.images:,} {unit}",
         "Protocol": scores.protocol.describe(),
     }
+    if (passes := evaluation.passes) != ONE_PASS:
+        lines["Passes"] = f"scales {passes.spelt}" + ", with flips" * passes.flips
     if scores.official:
         figures = ", ".join(
             f"{name.upper().replace('_', ' ')} {_percent(value if value >= 0 else None)}"

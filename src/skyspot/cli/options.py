@@ -12,6 +12,10 @@ Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. May be given many times.")
 ]
 
+# Of detect and evaluate.
+Scales = Annotated[str, Option("--scales", metavar="0.5,1,1.5", help="Look at each of these sizes, and merge.")]
+Flips = Annotated[bool, Option("--flips", help="Look at the mirror images too, and merge.")]
+
 # Of train and ablate.
 Minutes = Annotated[float | None, Option("--minutes", help="A bound on a run's time, validation and export included.")]
 Epochs = Annotated[float | None, Option("--epochs", help="A length in passes over the training imagery.")]

@@ -109,6 +109,10 @@ class Dataset:
     def target_count(self) -> int:
         return sum(image.target_count for image in self.images)
 
+    @property
+    def oriented(self) -> bool:
+        return any(image.objects.corners is not None for image in self.images)
+
     def with_images(self, images: Iterable[LabelledImage]) -> "Dataset":
         return replace(self, images=tuple(images))
 

@@ -76,9 +76,10 @@ def _write_results(images: Iterable[LabelledImage], words: list[str], out: Path)
     task = 2
     for stem, image in with_stems(images):
         scene = _escaped(stem, r"[\s%#]")
+        task = 2 if image.objects.corners is None else 1
         for label in np.unique(image.objects.labels):
             objects = image.objects[image.objects.labels == label]
-            task, places = (2, objects.boxes) if objects.corners is None else (1, objects.corners.reshape(-1, 8))
+            places = objects.boxes if objects.corners is None else objects.corners.reshape(-1, 8)
             lines = (f"{scene} {score:.6f} {spell(at)}" for score, at in zip(objects.scores, places, strict=True))
             write_lines(out / f"Task{task}_{names[label]}.txt", lines, "a")
     for name in names:

@@ -73,23 +73,28 @@ def unseen(dataset: Dataset, records: Sequence[TrainedOn]) -> Dataset:
 
 
 def held_out(dataset: Dataset, trained_on: Sequence[TrainedOn], split: str | None = None) -> tuple[Dataset, str]:
-    """What to score, and words that say so. Only a `split` of "train" or "all" lets training images in."""
+    """What to score, and words that say so. Only a `split` of "train" or "all" lets training images in.
+
+    Several splits are joined by commas: "val,test".
+    """
     declared = [name for name in SPLITS if dataset.declared(name).images]
-    split = {"valid": "val", "validation": "val"}.get(split.lower(), split.lower()) if split else None
-    if split not in (None, "all", *declared):
+    typed = [name.strip() for name in split.lower().split(",")] if split else []
+    asked = list(dict.fromkeys({"valid": "val", "validation": "val"}.get(name, name) for name in typed))
+    if asked != ["all"] and not set(asked) <= set(declared):
         raise SkyspotError(
             f"--split {split}: the data declares no such split. Choose from {', '.join([*declared, 'all'])}, "
             "or give no --split to score all that the model did not train on."
         )
-    name = split or ("val" if "val" in declared else "all")
-    chosen = dataset if name == "all" else dataset.declared(name)
-    words = "all images" if name == "all" else f"the declared {name} split"
+    names = asked or ["val" if "val" in declared else "all"]
+    name = " and ".join(names)
+    chosen = dataset if name == "all" else dataset.with_images(i for i in dataset.images if i.split in names)
+    words = "all images" if name == "all" else f"the declared {name} split{'s' * (len(names) > 1)}"
 
     left = unseen(chosen, trained_on)
     touched = len(set(chosen.images) - set(left.images))
     if not touched:
         return chosen, words + (", none of which the model trained on" if trained_on else "")
-    if split in ("train", "all"):
+    if {"train", "all"} & set(asked):
         log.warning(f"The model trained on {touched:,} of these images, so this score overstates how well it does.")
         return chosen, f"{words}, including {touched:,} that the model trained on"
     if not left.target_count:

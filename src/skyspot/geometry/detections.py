@@ -56,6 +56,11 @@ class Detections:
         self.areas = self.sizes.prod(axis=1) if areas is None else _column("areas", areas, np.float64, (count,))
 
     @staticmethod
+    def oriented(corners: np.ndarray, scores: ArrayLike | None = None, labels: ArrayLike | None = None) -> "Detections":
+        """Objects from their (N, 4, 2) corners."""
+        return Detections(boxes_around(corners), scores, labels, corners=corners)
+
+    @staticmethod
     def concatenate(parts: Sequence["Detections"]) -> "Detections":
         """Join tables. If any part is oriented, so is the result."""
         if not parts:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from functools import partial
 
@@ -11,8 +12,10 @@ from shapely import affinity
 
 from skyspot.errors import SkyspotError
 from skyspot.geometry import Detections
+from skyspot.geometry.polygons import rectangle_corners
 from skyspot.geometry.suppression import suppress
 from skyspot.imagery import Scene, View
+from skyspot.inference.passes import ONE_PASS, Passes
 from skyspot.inference.plan import SIDE_STEP_PX, check_tiling, overlap_for
 from skyspot.inference.runtime import Runtime
 from skyspot.inference.scan import Row, start_rows
@@ -34,7 +37,14 @@ class Finder:
     def __init__(self, runtime: Runtime, info: ModelInfo) -> None:
         self.runtime = runtime
         self.info = info
+        self.passes = ONE_PASS
         self._workers = Workers(runtime.streams)
+
+    def with_passes(self, passes: Passes) -> "Finder":
+        """A finder on the same threads that looks at each tile in those ways."""
+        finder = copy(self)
+        finder.passes = passes
+        return finder
 
     def find(
         self,
@@ -64,7 +74,8 @@ class Finder:
 
         `area` and each row's objects and ground are in scene pixels; `tile_px` and `overlap_px` in working pixels.
         """
-        view = View(scene, self.info.input, allow_enlarging=allow_enlarging)
+        profile = replace(self.info.input, scale=self.info.input.scale * self.passes.largest)
+        view = View(scene, profile, allow_enlarging=allow_enlarging)
         to_scene = 1 / np.array(view.scale)
         tile_px, overlap_px = self.tiling(tile_px, overlap_px)
         if area is not None:
@@ -72,6 +83,8 @@ class Finder:
 
         def in_scene(row: Row) -> Row:
             objects = row.objects[row.objects.scores >= min_score].moved(scale=to_scene)
+            if self.info.architecture.oriented:  # also where no tile was read
+                objects = objects.replace(corners=objects.outlines)
             return replace(row, objects=objects, ground=shapely.transform(row.ground, lambda points: points * to_scene))
 
         predict = partial(self.predict, min_score=min(min_score, MERGING_FLOOR))
@@ -88,12 +101,21 @@ class Finder:
                     "This model is at its best on tiles of %d px, the size that it trained on.", self.info.crop_px
                 )
         if overlap_px is None:
-            overlap_px = overlap_for(self.info.object_sizes_px, tile_px)
+            overlap_px = overlap_for(self.info.object_sizes_px, tile_px, self.passes.largest)
         check_tiling(tile_px, overlap_px)
         return tile_px, overlap_px
 
     def predict(self, levels: np.ndarray, min_score: float) -> Detections:
         """The objects in one (H, W, bands) tile of a `View`, in the tile's pixels."""
+
+        def look(pixels: np.ndarray) -> Detections:
+            return self._predict_once(pixels, min_score)
+
+        if self.passes == ONE_PASS:
+            return look(levels)
+        return suppress(self.passes.look(levels, look, self.info.any_way_up), self.info.nms_iou)
+
+    def _predict_once(self, levels: np.ndarray, min_score: float) -> Detections:
         height, width = levels.shape[:2]
         if height % SIDE_STEP_PX or width % SIDE_STEP_PX:
             levels = np.pad(levels, ((0, -height % SIDE_STEP_PX), (0, -width % SIDE_STEP_PX), (0, 0)))
@@ -101,5 +123,10 @@ class Finder:
         if np.isnan(scores).any() or np.isnan(boxes).any():
             raise SkyspotError("The model's output is not a number. Check the imagery's values, or train it again.")
         slots, labels = np.divmod(np.flatnonzero(scores >= min_score), scores.shape[1])
-        candidates = Detections(boxes[slots].clip(0, (width, height, width, height)), scores[slots, labels], labels)
+        boxes, scores = boxes[slots], scores[slots, labels]
+        if self.info.architecture.oriented:  # clipping would leave no rectangle
+            candidates = Detections.oriented(rectangle_corners(boxes.astype(float)), scores, labels)
+            candidates = candidates[(candidates.boxes[:, :2] < (width, height)).all(axis=1)]
+        else:
+            candidates = Detections(boxes.clip(0, (width, height, width, height)), scores, labels)
         return suppress(candidates[candidates.areas > 0], self.info.nms_iou)

@@ -70,7 +70,8 @@ class OpenVinoRuntime:
 
     def _check_shapes(self, path: Path) -> None:
         found = [port.partial_shape for port in (*self._model.inputs, *self._model.outputs)]
-        wanted = [[1, -1, -1, self.info.bands], [1, -1, 4], [1, -1, len(self.info.classes)]]
+        info = self.info
+        wanted = [[1, -1, -1, info.bands], [1, -1, info.architecture.box_fields], [1, -1, len(info.classes)]]
         if len(found) != len(wanted) or not all(map(ov.PartialShape.compatible, found, map(ov.PartialShape, wanted))):
             raise damaged_model(path, "its graph does not have the bands and classes that its metadata names")
 

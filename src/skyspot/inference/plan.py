@@ -15,10 +15,10 @@ SMALLEST_OVERLAP_PX = 32
 LARGEST_OVERLAP_FRACTION = 0.25
 
 
-def overlap_for(sizes: ObjectSizes, tile_px: int | None) -> int:
+def overlap_for(sizes: ObjectSizes, tile_px: int | None, enlarged: float = 1.0) -> int:
     """An overlap in which nearly every object is seen whole. The few larger ones are joined from their pieces."""
     most = int((tile_px or LARGEST_TILE_PX) * LARGEST_OVERLAP_FRACTION)
-    return min(max(math.ceil(sizes.p99), SMALLEST_OVERLAP_PX), most)
+    return min(max(math.ceil(sizes.p99 * enlarged), SMALLEST_OVERLAP_PX), most)
 
 
 def check_tiling(tile_px: int | None, overlap_px: int) -> None:

@@ -20,6 +20,7 @@ class Runtime(Protocol):
 
         Returns:
             Boxes (slots, 4) as x1, y1, x2, y2 in the tile's pixels, and scores (slots, classes), both float32 and
-            the caller's to keep. Nothing is thresholded or suppressed.
+            the caller's to keep. Nothing is thresholded or suppressed. An oriented model's boxes are (slots, 5)
+            rectangles, as `skyspot.geometry.polygons` defines them.
         """
         ...

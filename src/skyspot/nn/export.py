@@ -14,6 +14,7 @@ from torch import nn
 
 from skyspot.errors import SkyspotError
 from skyspot.files import replacing
+from skyspot.geometry.polygons import rectangle_corners
 from skyspot.inference.onnx_file import CHECKSUM_KEY, read_onnx
 from skyspot.inference.openvino_runtime import OpenVinoRuntime
 from skyspot.nn.network import Network
@@ -112,4 +113,14 @@ def _check(graph: _Graph, runtime: OpenVinoRuntime, path: Path) -> None:
 def _differences(got: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> np.ndarray:
     """The largest difference in boxes, and in scores."""
     pairs = zip(got, expected, strict=True)
-    return np.array([np.abs(one - other).max() if one.shape == other.shape else np.inf for one, other in pairs])
+    if any(one.shape != other.shape for one, other in pairs):
+        return np.full(2, np.inf)
+    (boxes, scores), (expected_boxes, expected_scores) = got, expected
+    return np.array([_box_gaps(boxes, expected_boxes).max(), np.abs(scores - expected_scores).max()])
+
+
+def _box_gaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """In pixels. Rectangles are compared by their corners, since rounding can tip an angle from 0 to π."""
+    if a.shape[1] == 4:
+        return np.abs(a - b)
+    return np.abs(rectangle_corners(a)[:, :, None] - rectangle_corners(b)[:, None]).max(axis=3).min(axis=2)

@@ -6,9 +6,15 @@ from torch import Tensor, nn
 
 from skyspot.nn.blocks import build_block
 from skyspot.nn.layers import Conv, ImplicitConv, RepConv
+from skyspot.nn.turning import TURN_FIELDS
 from skyspot.spec.architecture import ANCHORS_PER_LEVEL, Architecture
 
 ANCHOR_FREE_PRIOR = 0.01  # the score that every class starts at
+
+
+def geometry_fields(architecture: Architecture) -> int:
+    """Four box codes, and then objectness or the turn codes."""
+    return 4 + architecture.anchored + TURN_FIELDS * architecture.oriented
 
 
 class Predictor(nn.Module):
@@ -19,14 +25,17 @@ class Predictor(nn.Module):
     ):
         super().__init__()
         self.anchors = ANCHORS_PER_LEVEL if architecture.anchored else 1
-        self.geometry_fields = (5 if architecture.anchored else 4) if boxes else 0
+        self.geometry_fields = geometry_fields(architecture) if boxes else 0
         self.classes = classes
         outputs = self.anchors * (self.geometry_fields + classes)
         self.conv = ImplicitConv(inputs, outputs) if implicit else nn.Conv2d(inputs, outputs, 1)
 
         assert self.conv.bias is not None
         bias = self.conv.bias.detach().view(self.anchors, -1)
-        bias[:, 4 : self.geometry_fields] += math.log(8 / (640 / stride) ** 2)  # 8 objects in 640 × 640 pixels
+        if architecture.oriented:  # it starts as an upright network
+            bias[:, 4 : self.geometry_fields] = self.conv.weight.detach()[4 : self.geometry_fields] = 0
+        else:
+            bias[:, 4 : self.geometry_fields] += math.log(8 / (640 / stride) ** 2)  # 8 objects in 640 × 640 pixels
         if classes:
             odds = 0.6 / (classes - 0.99) if architecture.anchored else ANCHOR_FREE_PRIOR / (1 - ANCHOR_FREE_PRIOR)
             bias[:, self.geometry_fields :] += math.log(odds)

@@ -13,6 +13,7 @@ from skyspot.nn.fusion import fuse
 from skyspot.nn.heads import build_auxiliary_head, build_head
 from skyspot.nn.necks import TopDownNeck, YoloNeck
 from skyspot.nn.slots import RawOutput, Slots, lay_out_slots, level_priors
+from skyspot.nn.turning import rectangles
 from skyspot.nn.yolo_backbone import YoloBackbone
 from skyspot.spec.architecture import Architecture
 
@@ -66,8 +67,11 @@ class Network(nn.Module):
         return output
 
     def decode(self, raw: RawOutput) -> tuple[Tensor, Tensor]:
-        """Boxes (B, slots, 4) as x1, y1, x2, y2 in input pixels, and scores (B, slots, classes); float32."""
-        return raw.boxes(), raw.scores()
+        """Boxes (B, slots, 4) as x1, y1, x2, y2 in input pixels, and scores (B, slots, classes); float32.
+
+        An oriented network's boxes are (B, slots, 5) rectangles: center x, center y, length, width, angle.
+        """
+        return raw.boxes() if raw.turns is None else rectangles(raw.boxes(), raw.turns), raw.scores()
 
     def fused(self) -> Self:
         """A copy for inference: the same outputs from fewer layers, without the auxiliary heads."""
@@ -81,6 +85,8 @@ class Network(nn.Module):
         geometry, classes = (torch.cat(part, 1).float() for part in zip(*levels, strict=True))
         if self.architecture.anchored:
             return RawOutput(geometry[..., :4], geometry[..., 4], classes, slots)
+        if self.architecture.oriented:
+            return RawOutput(geometry[..., :4], None, classes, slots, turns=geometry[..., 4:])
         return RawOutput(geometry, None, classes, slots)
 
 

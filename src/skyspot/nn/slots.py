@@ -41,6 +41,7 @@ class RawOutput:
     classes: Tensor  # (B, slots, classes) logits
     slots: Slots
     auxiliary: "RawOutput | None" = None  # from the auxiliary heads, in training
+    turns: Tensor | None = None  # (B, slots, 3) from an oriented network; see `skyspot.nn.turning`
 
     def boxes(self) -> Tensor:
         """(B, slots, 4) x1, y1, x2, y2 in input pixels."""

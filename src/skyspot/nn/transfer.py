@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from skyspot.errors import SkyspotError
-from skyspot.nn.heads import Predictor
+from skyspot.nn.heads import Predictor, geometry_fields
 from skyspot.nn.network import Network
 from skyspot.spec.architecture import Architecture
 
@@ -54,7 +54,9 @@ def transfer_weights(
             names = [name for name in own if name.startswith(f"{prefix}.")]
             tensors = {name: own.pop(name) for name in names}
             if network.architecture.anchored == source_architecture.anchored:  # otherwise outputs mean other things
-                copied = _copy_predictor(layer, tensors, source_tensors, len(source_classes), pairs)
+                copied = _copy_predictor(
+                    layer, tensors, source_tensors, source_architecture, len(source_classes), pairs
+                )
                 loaded |= copied
                 kept = common if copied and layer.classes else kept
     loaded |= _copy_layers(own, source_tensors, network.bands)
@@ -99,15 +101,17 @@ def _copy_predictor(
     layer: Predictor,
     own: dict[str, Tensor],
     source: Mapping[str, Tensor],
+    source_architecture: Architecture,
     source_classes: int,
     pairs: list[tuple[int, int]],
 ) -> dict[str, int]:
     """Copy the box and objectness outputs, and those of each (own, source) pair of class indices."""
     geometry = layer.geometry_fields
-    rows = [(field, field) for field in range(geometry)]
+    source_geometry = geometry_fields(source_architecture) if geometry else 0
+    rows = [(field, field) for field in range(min(geometry, source_geometry))]  # only one may have turn codes
     if layer.classes:
-        rows += [(geometry + mine, geometry + theirs) for mine, theirs in pairs]
-    source_outputs = layer.anchors * (geometry + (source_classes if layer.classes else 0))
+        rows += [(geometry + mine, source_geometry + theirs) for mine, theirs in pairs]
+    source_outputs = layer.anchors * (source_geometry + (source_classes if layer.classes else 0))
     weight = next(iter(own))
     if weight not in source or source[weight].shape != (source_outputs, *own[weight].shape[1:]):
         return {}

@@ -52,12 +52,15 @@ class Sampler:
     def _single(self, size: np.ndarray, rng: np.random.Generator) -> Crop:
         distortion = draw_distortion(self.recipe, rng)
         reach = np.abs(np.linalg.inv(distortion)) @ size / 2  # from the crop's centre to its edges, in the image
+        # Kept within its `reach`, a crop at any angle would often miss its object, and never show the image's corners.
+        turned = self.store.targets.corners is not None
+        inner = size / 2 / np.sqrt(abs(np.linalg.det(distortion))) if turned else reach
         around_object = rng.random() < self.recipe.object_share
-        index, center = self._near_object(reach, rng) if around_object else self._anywhere(rng)
+        index, center = self._near_object(inner, rng) if around_object else self._anywhere(rng)
 
         # Spend no pixels beyond the image's edge, unless the image is smaller than the crop.
         start, end = self.store.extents[index].reshape(2, 2)
-        limits = np.sort([start + reach, end - reach], axis=0)
+        limits = np.sort([start + inner, end - inner], axis=0)
         center = center.clip(*limits) + rng.uniform(-2, 2, 2) * self.recipe.jitter * reach
 
         bounds = np.concatenate([center - reach - 1, center + reach + 1])

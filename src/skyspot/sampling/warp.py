@@ -2,8 +2,10 @@
 
 import cv2
 import numpy as np
+import shapely
 
 from skyspot.geometry import Detections, box_areas, boxes_around, clip_boxes
+from skyspot.geometry.polygons import rectangle_corners, smallest_rectangles
 from skyspot.imagery import Tile
 from skyspot.sampling.crop import Crop
 from skyspot.spec.recipe import Recipe
@@ -15,7 +17,7 @@ LEAST_VISIBLE = 0.5
 def draw_distortion(recipe: Recipe, rng: np.random.Generator) -> np.ndarray:
     """A (2, 2) matrix that takes offsets in the image to offsets in the crop."""
     quarter_turns = rng.integers(4) if recipe.symmetries == "all" else 0
-    angle = np.radians(90 * quarter_turns + rng.uniform(-1, 1) * recipe.rotation_deg)
+    angle = np.radians(90 * quarter_turns + rng.uniform(-1, 1) * (recipe.rotation_deg or 0))
     rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]).round(12)
     mirror = np.diag([-1 if recipe.symmetries != "none" and rng.random() < 0.5 else 1, 1])
     shear_x, shear_y = np.tan(np.radians(rng.uniform(-1, 1, 2) * recipe.shear_deg)) * (
@@ -43,10 +45,32 @@ def warp(
         valid = tile.valid.view(np.uint8)
         background = cv2.warpAffine(valid, matrix, (width, height), flags=cv2.INTER_NEAREST).view(bool)
 
-    whole = boxes_around(objects.outlines @ distortion.T + shift)
-    boxes = clip_boxes(whole, (0, 0, width, height))
-    shown = box_areas(boxes) > 0
-    crop = Crop(pixels, Detections(boxes[shown], labels=objects.labels[shown]), background, (name,))
-    cut = box_areas(boxes) < LEAST_VISIBLE * box_areas(whole)
-    crop.ignore((cut | (objects.flags != 0))[shown])
+    clip = _clip_upright if objects.corners is None else _clip_oriented
+    clipped, shares = clip(objects.outlines @ distortion.T + shift, width, height)
+    crop = Crop(pixels, clipped.replace(labels=objects.labels)[shares > 0], background, (name,))
+    crop.ignore(((shares < LEAST_VISIBLE) | (objects.flags != 0))[shares > 0])
     return crop
+
+
+def _clip_upright(outlines: np.ndarray, width: int, height: int) -> tuple[Detections, np.ndarray]:
+    """What a crop shows of the box around each of the (N, 4, 2) outlines, and (N,) what share of the box that is."""
+    whole = boxes_around(outlines)
+    boxes = clip_boxes(whole, (0, 0, width, height))
+    return Detections(boxes), box_areas(boxes) / box_areas(whole)
+
+
+def _clip_oriented(outlines: np.ndarray, width: int, height: int) -> tuple[Detections, np.ndarray]:
+    """As `_clip_upright`, on each rectangle's own axes: one that is cut gets shorter, and keeps its angle."""
+    rectangles, shares = smallest_rectangles(outlines), np.ones(len(outlines))
+    cut = ((outlines < 0) | (outlines > (width, height))).any(axis=(1, 2))
+    if cut.any():
+        x, y, length, breadth, angle = rectangles[cut].T
+        centers, axes = x + 1j * y, np.exp(1j * angle)
+        frame = (np.array([0, width, width + 1j * height, 1j * height]) - centers[:, None]) / axes[:, None]
+        whole = shapely.box(-length / 2, -breadth / 2, length / 2, breadth / 2)
+        shown = whole & shapely.polygons(np.dstack([frame.real, frame.imag]))
+        x1, y1, x2, y2 = np.nan_to_num(shapely.bounds(shown)).T
+        centers += (x1 + x2 + 1j * (y1 + y2)) / 2 * axes
+        rectangles[cut] = np.column_stack([centers.real, centers.imag, x2 - x1, y2 - y1, angle])
+        shares[cut] = shapely.area(shown) / (length * breadth)
+    return Detections.oriented(rectangle_corners(rectangles)), shares

@@ -53,6 +53,7 @@ class Architecture(BaseModel):
 
     head: Literal["light", "coupled", "decoupled"] = "light"
     auxiliary: bool = False
+    oriented: bool = False  # boxes at any angle
 
     # Names from `skyspot.nn.blocks.BLOCKS`.
     shallow_block: str = "conv"  # ends the ELAN chains of C2 and C3
@@ -81,6 +82,11 @@ class Architecture(BaseModel):
     @property
     def anchored(self) -> bool:
         return self.loss != "quality-focal"
+
+    @property
+    def box_fields(self) -> int:
+        """How many numbers describe a decoded box: x1, y1, x2, y2, or a rectangle's center, sides and angle."""
+        return 5 if self.oriented else 4
 
     @property
     def anchors_px(self) -> Anchors:
@@ -126,6 +132,15 @@ class Architecture(BaseModel):
             )
         if self.skip_connections and levels == 1:
             raise ValueError("skip_connections feed the merges between levels; give strides_px two levels or more.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_orientation(self) -> Self:
+        if self.oriented and self.anchored:
+            raise ValueError(
+                f"--oriented is for skyspot-s and skyspot-m. The papers' networks (loss={self.loss}) give upright "
+                "boxes only, as published. Choose --model skyspot-s, or leave out --oriented."
+            )
         return self
 
     @model_validator(mode="after")

@@ -41,6 +41,7 @@ class ModelInfo(BaseModel):
     min_score: float = Field(ge=0, le=1)  # where F1 was best in validation
     nms_iou: float = Field(ge=0, le=1)
     points: bool = False  # the labels were points, trained as boxes of one size
+    any_way_up: bool = False  # it trained on crops that were turned upside down too
     precision: Literal["float32", "int8"] = "float32"
 
     @property

@@ -40,7 +40,7 @@ class Recipe(BaseModel):
     symmetries: Literal["all", "mirror", "none"] | None = None
     zoom: tuple[PositiveFloat, PositiveFloat] = (0.74, 1.35)
     jitter: Share = 0.0
-    rotation_deg: Annotated[float, Field(ge=0, le=180)] = 0.0
+    rotation_deg: Annotated[float, Field(ge=0, le=180)] | None = None
     shear_deg: Annotated[float, Field(ge=0, le=30)] = 0.0
     shear_share: Share = 0.25
     brightness: Share = 0.25

@@ -1,6 +1,7 @@
 """The three losses. Each gives weighted terms by name, whose sum is back-propagated."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from skyspot.nn.slots import RawOutput, level_priors
 from skyspot.spec.architecture import Architecture
 from skyspot.training.box_overlap import ciou, giou, mpdiou
 from skyspot.training.ota import assign_ota, propose
+from skyspot.training.own_frame import facing_error, in_own_frame
 from skyspot.training.targets import Matches, Targets
 from skyspot.training.task_aligned import assign_task_aligned
 
@@ -29,9 +31,7 @@ def build_criterion(network: Network) -> Callable[[RawOutput, Targets], Terms]:
 
     def criterion(raw: RawOutput, targets: Targets) -> Terms:
         with torch.autocast(raw.classes.device.type, enabled=False):
-            terms, auxiliary = loss(
-                raw, Targets(targets.boxes.float(), targets.labels, targets.background), architecture
-            )
+            terms, auxiliary = loss(raw, replace(targets, boxes=targets.boxes.float()), architecture)
             return {
                 name: gains[name] * (term + AUXILIARY_WEIGHT * auxiliary.get(name, 0)) for name, term in terms.items()
             }
@@ -123,10 +123,11 @@ def zhao_terms(raw: RawOutput, targets: Targets, matches: Matches, overlap: Tens
 
 def _overlap(raw: RawOutput, boxes: Tensor, targets: Targets, matches: Matches, architecture: Architecture) -> Tensor:
     """(pairs,) how well each match's box agrees with its object, by the measure that `box_loss` names."""
-    found, truth = boxes[matches.images, matches.slots], targets.boxes[matches.images, matches.objects]
+    found, askew = in_own_frame(raw, boxes, targets, matches)
+    truth, angle_error = targets.boxes[matches.images, matches.objects], askew + facing_error(raw, targets, matches)
     if architecture.box_loss == "mpdiou":
-        return mpdiou(found, truth, raw.slots.width, raw.slots.height)
-    return ciou(found, truth) if architecture.box_loss == "ciou" else giou(found, truth)
+        return mpdiou(found, truth, raw.slots.width, raw.slots.height) - angle_error
+    return (ciou(found, truth) if architecture.box_loss == "ciou" else giou(found, truth)) - angle_error
 
 
 def _positives(raw: RawOutput, matches: Matches) -> Tensor:

@@ -26,6 +26,10 @@ def read_splits(job: Job, recipe: Recipe, earlier: Sequence[TrainedOn]) -> tuple
     dataset = read_dataset(job.data, options)
     if not dataset.target_count:
         raise SkyspotError(f"{job.data} has no labelled objects, so there is nothing to learn. Check its labels.")
+    if options.oriented and dataset.points:
+        raise SkyspotError(f"{job.data}: the labels are points, which have no angle to learn. Leave out --oriented.")
+    if dataset.rotated and not options.oriented:
+        logger.warning("The labels are rotated, and are learnt as upright boxes. --oriented learns their angles too.")
     if job.val is None:
         splits = split_dataset(dataset, recipe.split, resplit=recipe.resplit)
     else:

@@ -3,12 +3,14 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from skyspot.errors import SkyspotError
+from skyspot.geometry.polygons import smallest_rectangles
 from skyspot.nn.devices import autocast
 from skyspot.nn.network import Network
 from skyspot.sampling.crop import Crop
@@ -127,6 +129,12 @@ def _to_tensors(crops: Sequence[Crop], device: torch.device) -> tuple[Tensor, Ta
     for row, crop in enumerate(crops):
         boxes[row, : len(crop.objects)] = crop.objects.boxes
         labels[row, : len(crop.objects)] = crop.objects.labels
+    angles = None
+    if crops[0].objects.corners is not None:
+        rectangles = np.zeros((len(crops), most, 5), np.float32)
+        rectangles[labels >= 0] = smallest_rectangles(np.concatenate([crop.objects.outlines for crop in crops]))
+        centers, halves = rectangles[..., :2], rectangles[..., 2:4] / 2
+        boxes, angles = np.dstack([centers - halves, centers + halves]), torch.from_numpy(rectangles[..., 4]).to(device)
     pixels, background = np.stack([crop.pixels for crop in crops]), np.stack([crop.background for crop in crops])
     levels, *targets = (torch.from_numpy(array).to(device) for array in (pixels, boxes, labels, background))
-    return levels.permute(0, 3, 1, 2).float(), Targets(*targets)
+    return levels.permute(0, 3, 1, 2).float(), replace(Targets(*targets), angles=angles)

@@ -51,18 +51,23 @@ def measure_objects(targets: Detections) -> ObjectSizes:
 
 def plan_recipe(recipe: Recipe, train: Dataset, profile: InputProfile, sizes: ObjectSizes) -> Recipe:
     crop_px = recipe.crop_px or sizing.choose_crop_px(sizes.p99)
+    symmetries = recipe.symmetries or ("mirror" if train.oblique else "all")
+    # An upright box grows loose when it is turned, so only oriented ones go to every angle between the quarter turns.
+    any_angle_deg = 45.0 if symmetries == "all" and train.oriented else 0.0
     choices = {
         "scale": profile.scale,
         "crop_px": crop_px,
         "batch": recipe.batch or sizing.choose_batch(crop_px),
-        "symmetries": recipe.symmetries or ("mirror" if train.oblique else "all"),
+        "symmetries": symmetries,
+        "rotation_deg": any_angle_deg if recipe.rotation_deg is None else recipe.rotation_deg,
     }
     return recipe.model_copy(update=choices)
 
 
 def plan_strides(architecture: Architecture, targets: Detections) -> Architecture:
     """Give skyspot's own networks a stride-4 level for tiny objects. The papers' networks stay as published."""
-    if architecture not in ARCHITECTURES.values() or architecture.anchored or not sizing.needs_fine_stride(targets):
+    is_preset = architecture.changed({"oriented": False}) in ARCHITECTURES.values()
+    if not is_preset or architecture.anchored or not sizing.needs_fine_stride(targets):
         return architecture
     logger.info("The objects are tiny, so the network gets a level at stride 4.")
     return architecture.changed({"strides_px": (4, *architecture.strides_px)})

@@ -3,6 +3,7 @@
 import numpy as np
 
 from skyspot.geometry import Detections
+from skyspot.geometry.polygons import polygon_areas
 
 SMALL_OBJECT_PX = 20
 """The size that the smallest tenth of the objects are brought to. Finer detail costs time and adds little."""
@@ -15,7 +16,7 @@ BATCH_PIXELS = 8 * 256**2
 
 def choose_scale(objects: Detections) -> float:
     """Working pixels per pixel of `objects`. Classes count equally, so a rare class of small objects is not lost."""
-    sides = np.sqrt(objects.sizes.prod(axis=1))
+    sides = _sides(objects)
     counts = np.bincount(objects.labels)[objects.labels]
     small = np.quantile(sides, 0.1, weights=1 / counts.clip(min=20), method="inverted_cdf")
     scale = SMALL_OBJECT_PX / small
@@ -24,7 +25,7 @@ def choose_scale(objects: Detections) -> float:
 
 def needs_fine_stride(objects: Detections) -> bool:
     """`objects` are in working pixels."""
-    return bool(np.median(np.sqrt(objects.sizes.prod(axis=1))) < TINY_OBJECT_PX)
+    return bool(np.median(_sides(objects)) < TINY_OBJECT_PX)
 
 
 def choose_crop_px(large_object_px: float) -> int:
@@ -34,3 +35,8 @@ def choose_crop_px(large_object_px: float) -> int:
 
 def choose_batch(crop_px: int) -> int:
     return max(4, round(BATCH_PIXELS / crop_px**2))
+
+
+def _sides(objects: Detections) -> np.ndarray:
+    """(N,) the side of a square of each object's area."""
+    return np.sqrt(objects.sizes.prod(axis=1) if objects.corners is None else polygon_areas(objects.corners))

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -14,8 +15,9 @@ from skyspot.nn.weights import read_tensors
 from skyspot.progress import Progress
 from skyspot.sampling.sampler import Sampler
 from skyspot.sampling.store import Store
+from skyspot.spec.architecture import Architecture
 from skyspot.spec.metadata import ModelInfo
-from skyspot.spec.recipe import resolve
+from skyspot.spec.recipe import Recipe, resolve
 from skyspot.spec.settings import Length, RunSettings
 from skyspot.training import plan
 from skyspot.training.budget import Budget
@@ -40,11 +42,11 @@ def run_job(job: Job, folder: Path, *, resume: bool, started: float, progress: P
 
 def _start_run(job: Job, folder: Path, started: float, resources: ExitStack) -> Run:
     """A new run. Nothing is written to `folder` yet."""
-    if job.options.oriented:
-        raise SkyspotError("skyspot trains on upright boxes only. Leave out --oriented.")
     device, seed = pick_device(job.device), job.seed or 0
     tensors, source = read_tensors(job.weights) if job.weights else ({}, None)
-    architecture, recipe = resolve(job.model, job.recipe, job.settings, source.architecture if source else None)
+    job, architecture, recipe = _resolve(job, source.architecture if source else None)
+    if source and source.architecture.oriented and not architecture.oriented:
+        logger.warning("%s finds oriented boxes. Without --oriented, this run learns upright ones.", job.weights)
     if recipe.expects_weights and not source:
         logger.warning(
             "This recipe is the second of two stages, and the first is missing: its experiment began with a model "
@@ -70,6 +72,7 @@ def _start_run(job: Job, folder: Path, started: float, resources: ExitStack) -> 
         min_score=UNVALIDATED_MIN_SCORE,
         nms_iou=recipe.nms_iou,
         points=splits.train.points,
+        any_way_up=recipe.symmetries == "all",
     )
 
     torch.manual_seed(seed)
@@ -98,6 +101,7 @@ def _resume_run(job: Job, folder: Path, started: float, resources: ExitStack) ->
     tensors, record = load_checkpoint(folder)
     settings = record.settings
     info, recipe = settings.info, settings.recipe
+    job = _oriented(job) if info.architecture.oriented else job
     _refuse_changed_settings(job, settings, folder)
     splits, trained_on = read_splits(job, recipe, info.trained_on[:-1])
     if (trained_on, splits.train.classes) != (info.trained_on[-1], info.classes):
@@ -121,9 +125,21 @@ def _resume_run(job: Job, folder: Path, started: float, resources: ExitStack) ->
     return Run(folder, record, learner, Budget(clock, sampler, splits, job.options))
 
 
+def _resolve(job: Job, start: Architecture | None) -> tuple[Job, Architecture, Recipe]:
+    """--oriented and the setting `oriented` each bring the other. Neither comes with the weights of `start`."""
+    architecture, recipe = resolve(job.model, job.recipe, job.settings, start and start.changed({"oriented": False}))
+    if job.options.oriented or architecture.oriented:
+        return _oriented(job), architecture.changed({"oriented": True}), recipe
+    return job, architecture, recipe
+
+
+def _oriented(job: Job) -> Job:
+    return replace(job, options=replace(job.options, oriented=True))
+
+
 def _refuse_changed_settings(job: Job, settings: RunSettings, folder: Path) -> None:
     stored = settings.info.architecture.model_dump() | settings.recipe.model_dump() | {"seed": settings.seed}
-    architecture, recipe = resolve(job.model, job.recipe, job.settings, settings.info.architecture)
+    _, architecture, recipe = _resolve(job, settings.info.architecture)
     asked = architecture.model_dump() | recipe.model_dump(exclude_defaults=True) | {"seed": job.seed}
     for key, value in asked.items():
         if value is not None and value != stored[key] and (key in job.settings or key not in CHOSEN_FROM_DATA):

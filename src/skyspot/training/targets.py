@@ -14,6 +14,7 @@ class Targets:
     boxes: Tensor  # (B, M, 4) x1, y1, x2, y2 in crop pixels
     labels: Tensor  # (B, M) class indices, -1 for padding
     background: Tensor  # (B, H, W) bool; False where a slot without an object takes no loss
+    angles: Tensor | None = None  # (B, M) radians by which each oriented box is then turned about its centre
 
     def background_slots(self, slots: Slots) -> Tensor:
         """(B, slots) bool: `background` at the centre of each slot's cell."""

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from skyspot.nn.slots import RawOutput, Slots
 from skyspot.training.box_overlap import centres, iou, sizes
+from skyspot.training.own_frame import along_axes, in_own_frame
 from skyspot.training.targets import Matches, Targets, slot_indices
 
 CELLS_PER_OBJECT = 10
@@ -28,8 +29,9 @@ def assign_task_aligned(raw: RawOutput, boxes: Tensor, targets: Targets) -> tupl
     """
     images, objects = (targets.labels >= 0).nonzero(as_tuple=True)
     truth, labels = targets.boxes[images, objects], targets.labels[images, objects]
-    slots, eligible = _candidates(raw.slots, truth)
-    overlap = iou(boxes[images[:, None], slots], truth[:, None])
+    slots, eligible = _candidates(raw.slots, truth, None if targets.angles is None else targets.angles[images, objects])
+    found, askew = in_own_frame(raw, boxes, targets, Matches(images[:, None], slots, objects[:, None]))
+    overlap = iou(found, truth[:, None]) / (1 + askew)
     # In logarithms, since the sixth power of a tiny object's IoU underflows.
     log_score = F.logsigmoid(raw.classes[images[:, None], slots, labels[:, None]])
     alignment = SCORE_POWER * log_score + IOU_POWER * overlap.clamp(min=1e-4).log()
@@ -45,8 +47,8 @@ def assign_task_aligned(raw: RawOutput, boxes: Tensor, targets: Targets) -> tupl
     return Matches(images[rows], slots[won], objects[rows]), quality[won]
 
 
-def _candidates(slots: Slots, truth: Tensor) -> tuple[Tensor, Tensor]:
-    """(N, K) slots around each of the (N, 4) boxes, and which of them may be matched to it."""
+def _candidates(slots: Slots, truth: Tensor, angles: Tensor | None) -> tuple[Tensor, Tensor]:
+    """(N, K) slots around each of the (N, 4) boxes, turned by any (N,) angles, and which may be matched to it."""
     strides = truth.new_tensor(slots.level_strides)[:, None, None]
     steps = torch.arange(-REACH_CELLS, REACH_CELLS + 1, device=truth.device)
     centre = centres(truth)[:, None, None]
@@ -55,7 +57,8 @@ def _candidates(slots: Slots, truth: Tensor) -> tuple[Tensor, Tensor]:
     # A cell's centre must be inside the box, except that the four nearest cells of the finest level always count.
     least_reach = strides * (strides == slots.level_strides[0])
     reach = torch.maximum(sizes(truth)[:, None, None] / 2, least_reach)
-    inside = (((cells + 0.5) * strides - centre).abs() < reach).all(-1)
+    offsets = (cells + 0.5) * strides - centre
+    inside = ((offsets if angles is None else along_axes(offsets, angles[:, None, None])).abs() < reach).all(-1)
     return indices.flatten(1), (inside & on_map).flatten(1)
 
 

@@ -26,4 +26,6 @@ def _images(layer: Layer) -> Iterator[LabelledImage]:
         if scene.report and scene.report.status == "failed":
             continue  # an empty label file would say that the scene holds nothing
         header, objects = scene.header, Detections.concatenate(list(layer.spool.read(scene)))
+        if layer.contents.oriented:  # also where nothing was found
+            objects = objects.replace(corners=objects.outlines)
         yield LabelledImage(header.name, Path(header.name), header.width, header.height, objects)
