@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from models import TINY, tiny_info, tiny_network
-from predictions import make_raw, make_targets, random_targets
+from training.predictions import make_raw, make_targets, random_targets
 
 from skyspot.geometry.polygons import polygon_iou, rectangle_corners
 from skyspot.nn.network import Network

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from skyspot.nn.slots import RawOutput
 from skyspot.nn.turning import facing, sides_along
-from skyspot.training.box_overlap import centres
+from skyspot.training.box_overlap import GUARD, centres, sizes
 from skyspot.training.targets import Matches, Targets
 
 ASKEW_COST = 1.5  # about the IoU that two rectangles lose for each unit of stretch across the axes
-FACING_WEIGHT = 0.2
+FACING_WEIGHT = 0.5
 
 
 def along_axes(offsets: Tensor, angles: Tensor) -> Tensor:
@@ -35,10 +35,14 @@ def in_own_frame(raw: RawOutput, boxes: Tensor, targets: Targets, pairs: Matches
     found = boxes[pairs.images, pairs.slots]
     if raw.turns is None or targets.angles is None:
         return found, 0.0
-    pivots, angles = centres(targets.boxes[pairs.images, pairs.objects]), targets.angles[pairs.images, pairs.objects]
+    truth, angles = targets.boxes[pairs.images, pairs.objects], targets.angles[pairs.images, pairs.objects]
     sides, askew = sides_along(found, raw.turns[pairs.images, pairs.slots], angles)
-    middles = pivots + along_axes(centres(found) - pivots, angles)
-    return torch.cat([middles - sides / 2, middles + sides / 2], -1), ASKEW_COST * askew.abs()
+    middles = centres(truth) + along_axes(centres(found) - centres(truth), angles)
+    # A wrong angle counts in full only once the proportions are right. Before that, its cost would outweigh the gain
+    # from stretching in a direction that is still uncertain, and every box would stay a square.
+    misfit = (sides.detach() / sizes(truth)).log().diff().squeeze(-1).abs() / 2 + GUARD
+    cost = ASKEW_COST * (torch.hypot(askew, misfit) - misfit)
+    return torch.cat([middles - sides / 2, middles + sides / 2], -1), cost
 
 
 def facing_error(raw: RawOutput, targets: Targets, matches: Matches) -> Tensor | float:
