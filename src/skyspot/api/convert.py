@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from skyspot.formats import coco, dota, voc, yolo
 from skyspot.formats.dataset import SPLITS, Dataset, LabelledImage
 from skyspot.formats.image_files import blanked, copy_image, tile_suffix, write_tile
 from skyspot.formats.names import IMAGE_FOLDER
-from skyspot.formats.options import CONVERT_FORMATS, DEFAULT_OPTIONS, ReadOptions
+from skyspot.formats.options import CONVERT_FORMATS, ReadOptions
 from skyspot.formats.reading import read_dataset
 from skyspot.formats.text import write_lines
 from skyspot.formats.tiling import tiles_of
@@ -39,18 +40,18 @@ def convert(
     out: str | Path,
     to: str | None = None,
     *,
-    options: ReadOptions = DEFAULT_OPTIONS,
     tile_px: int | None = None,
     overlap_px: int | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
+    **read: Any,
 ) -> Dataset:
     """Write `data` as one of `CONVERT_FORMATS`, and return what was written.
 
     An `out` that ends in .json, .csv or .gpkg gets the labels alone. Any other is a folder, which gets the images too.
-    Tiles overlap by a fifth unless `overlap_px` is given.
+    Tiles overlap by a fifth unless `overlap_px` is given. `read` takes the fields of `ReadOptions`.
     """
-    out = Path(out)
+    out, options = Path(out), ReadOptions(**read)
     labels_only = out.suffix.lower() in FILE_SUFFIXES
     to = _target_format(out, to)
     if overlap_px is not None and tile_px is None:

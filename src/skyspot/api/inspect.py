@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from skyspot.formats.dataset import SPLITS, Dataset
-from skyspot.formats.options import DEFAULT_OPTIONS, ReadOptions
+from skyspot.formats.options import ReadOptions
 from skyspot.formats.reading import read_dataset
 from skyspot.geometry import Detections, Flag
 
@@ -48,9 +48,9 @@ class Inventory:
         }
 
 
-def inspect(data: str | Path, options: ReadOptions = DEFAULT_OPTIONS) -> Inventory:
-    """Read `data` as training would, and count it."""
-    dataset = read_dataset(data, options)
+def inspect(data: str | Path, **read: Any) -> Inventory:
+    """Read `data` as training would, and count it. `read` takes the fields of `ReadOptions`."""
+    dataset = read_dataset(data, ReadOptions(**read))
     labels = Detections.concatenate([image.objects for image in dataset.images])
     targets = labels[labels.flags == 0]
     per_class = np.bincount(targets.labels, minlength=len(dataset.classes)).tolist()

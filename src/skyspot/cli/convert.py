@@ -29,7 +29,7 @@ def convert(
 
     with progress_bar() as progress:
         written = write_as(
-            data, out, to, options=read, tile_px=tile, overlap_px=overlap, overwrite=overwrite, progress=progress
+            data, out, to, tile_px=tile, overlap_px=overlap, overwrite=overwrite, progress=progress, **vars(read)
         )
     images, objects = len(written.images), sum(len(image.objects) for image in written.images)
     if as_json:

@@ -11,7 +11,7 @@ def inspect(data: Data, read: ReadOptions, as_json: Json = False) -> None:
     """Count a labelled data set's images and objects, and list its faults."""
     from skyspot.api.inspect import inspect as take_inventory
 
-    found = take_inventory(data, read)
+    found = take_inventory(data, **vars(read))
     if as_json:
         print_json(found.to_json())
         return

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from skyspot.errors import SkyspotError
-from skyspot.formats.placing import Overlay
+from skyspot.formats.placing import Overlay, only_finite
 from skyspot.formats.sheet import Sheet
 from skyspot.formats.vector import read_layer
 from skyspot.geometry import Detections
@@ -56,11 +56,13 @@ def confine(sheet: Sheet, objects: dict[int, Detections]) -> None:
 
 
 def read_areas(path: Path, headers: Sequence[SceneHeader]) -> list[shapely.Geometry | None]:
-    """The part of each scene that a layer's polygons cover, in scene pixels: None for all of it, and it may be empty."""
-    _, shapes, crs = read_layer(path)
+    """The part of each scene that a layer's polygons cover, in scene pixels. It may be empty; None is all of it."""
+    file, _, layer = path.name.rpartition(":")  # found.gpkg:reviewed
+    _, shapes, crs = read_layer(path.with_name(file), layer) if file and not path.exists() else read_layer(path)
+    shapes = only_finite(shapes)
     shapes = shapely.make_valid(shapes[shapely.get_dimensions(shapes) == 2], method="structure", keep_collapsed=False)
     if not shapely.area(shapes).sum():
-        raise SkyspotError(f"--aoi: {path} has no polygons. Draw the area in its first layer.")
+        raise SkyspotError(f"--aoi: {path} has no polygons. Draw the area in its first layer, or give FILE:LAYER.")
     # A long straight edge bends in another CRS.
     shapes = shapely.segmentize(shapes, shapely.length(shapes).max() / 256)
     overlay = Overlay(path, shapes, crs, headers)

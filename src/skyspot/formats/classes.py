@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from skyspot.errors import SkyspotError
 from skyspot.formats.dataset import NOT_KEPT
-from skyspot.formats.names import plain
+from skyspot.formats.names import plain, tidy
 from skyspot.formats.sheet import Sheet
 from skyspot.formats.text import listed
 from skyspot.geometry import NO_CLASS, Flag
@@ -31,25 +31,32 @@ class ClassChoice:
 
 def written_names(sheet: Sheet) -> list[str]:
     """Each label's class name, with one spelling for each and blanks filled in. A blank that stays was rejected."""
-    counts = Counter(label.name for label in sheet.labels if label.name)
+    counts = Counter(label.name for label in sheet.labels)
+    sheet.classes = [tidy(name) for name in sheet.classes]
     usual: dict[str, str] = {}
-    for name in (*sheet.classes, *(name for name, _ in counts.most_common())):
+    for name in (*sheet.classes, *(tidy(name) for name, _ in counts.most_common())):
         usual.setdefault(name.casefold(), name)
-    spelling = {name: name if name in sheet.classes else usual[name.casefold()] for name in counts}
-    for name in counts:
-        if spelling[name] != name:
-            log.warning(f"Reading class '{name}' as '{spelling[name]}', since they differ only in letter case.")
+    spelling = {}
+    for written in counts:
+        if name := tidy(written):
+            spelling[written] = name if name in sheet.classes else usual[name.casefold()]
+            if spelling[written] != name:
+                log.warning(f"Reading class '{name}' as '{spelling[written]}', since they differ only in letter case.")
+    alike: dict[str, str] = {}
+    for name in dict.fromkeys(spelling.values()):
+        if (other := alike.setdefault(plain(name), name)) != name:
+            log.warning(f"The classes '{other}' and '{name}' look alike. If they are one, merge them with --rename.")
 
     others = sorted({name for name in spelling.values() if plain(name) not in IGNORE_NAMES}) or [ONLY_CLASS]
     names = []
     for label, place in zip(sheet.labels, sheet.places, strict=True):
-        if label.name:
+        if label.name in spelling:
             names.append(spelling[label.name])
         elif label.flags & Flag.IGNORE_REGION:
             names.append(IGNORE_CLASS)
         elif len(others) == 1:
             names.append(others[0])
-            sheet.note(f"Labels with no class, taken as '{others[0]}'", [place] if counts else [])
+            sheet.note(f"Labels with no class, taken as '{others[0]}'", [place] if spelling else [])
         else:
             names.append("")
             sheet.reject(place, f"the label has no class. Give it one of {listed(others)}.")

@@ -56,19 +56,22 @@ def read_results(sheet: Sheet, path: Path, dataset: Dataset) -> None:
         images = sorted(dataset.images, key=lambda image: image.split == "val")
         names = {dataset.image_ids[image.name]: image.name for image in images if image.name in dataset.image_ids}
         classes = dict(dataset.class_ids) or {str(number): name for number, name in enumerate(dataset.classes, 1)}
-        if not dataset.class_ids and any("category_name" not in record for record in records):
-            log.warning(f"{path}: the labels have no category ids, so 1 is taken as '{dataset.classes[0]}', and so on.")
 
-    written = []
-    for record in records:
-        key = _id(record.get("image_id"))
-        if not (names or record.get("file_name") or isinstance(record.get("image_id"), str)):
-            raise SkyspotError(
-                f"{path} knows images by number, but the labels are not COCO and give them none. "
-                "Give the COCO file that these results were made for as the data, or add `file_name` to each result."
-            )
-        written.append(str(record.get("file_name") or names.get(key) or (key if not names else f"with id {key}")))
+    if not names and not all("file_name" in at or isinstance(at.get("image_id"), str) for at in records):
+        raise SkyspotError(
+            f"{path} knows images by number, but the labels are not COCO and give them none. Read the COCO labels "
+            "that these results were made for (--format coco, or that file as DATA), or add `file_name` to each result."
+        )
+    if isinstance(document, list) and not dataset.class_ids and any("category_name" not in at for at in records):
+        log.warning(f"{path}: the labels have no category ids, so 1 is taken as '{dataset.classes[0]}', and so on.")
+    written = [_image_name(record, names) for record in records]
     owners = sheet.names.match(written, path)
+    class_names = [_class_name(record, classes) for record in records]
+    boxes = [record.get("bbox") for record in records]
+    if not sheet.options.oriented and all(class_names) and all(type(box) is list and len(box) == 4 for box in boxes):
+        rows: list[Any] = [(record.get("score"), *record["bbox"]) for record in records]
+        if sheet.add_all([owners.get(name) for name in written], class_names, rows, sized=True):
+            return
     for number, (record, name) in enumerate(zip(records, written, strict=True), 1):
         if name in owners:
             sheet.add(owners[name], f"{path}, result {number}", _parse_result, record, classes, sheet.options.oriented)
@@ -100,7 +103,8 @@ def write(images: Iterable[LabelledImage], classes: Sequence[str], out: Path, *,
 def _result_lines(images: Iterable[LabelledImage], classes: Sequence[str]) -> Iterator[str]:
     """An image's id is its stem, and a number where the stem is one, as in COCO's own files."""
     yield "["
-    separator, stems = "", {}
+    separator = ""
+    stems: dict[int, str] = {}
     for stem, image in with_stems(images):
         numbered = stem.isdecimal() and stems.setdefault(int(stem), stem) == stem
         known = {"image_id": int(stem) if numbered else stem, "file_name": image.name}
@@ -157,15 +161,24 @@ def _by_id(document: Any, key: str, needed: str, path: Path) -> dict[str, Record
     return found
 
 
+def _image_name(record: Record, names: Mapping[str, str]) -> str:
+    """Where the labels give images no ids, a result's id is its image's stem."""
+    key = _id(record.get("image_id"))
+    return str(record.get("file_name") or (names.get(key, f"id {key}") if names else key))
+
+
+def _class_name(record: Record, classes: Mapping[str, str]) -> str:
+    return str(record.get("category_name") or classes.get(_id(record.get("category_id")), ""))
+
+
 def _parse(record: Record, classes: Mapping[str, str], oriented: bool) -> Label:
-    name = record.get("category_name") or classes.get(_id(record.get("category_id")))
-    if name is None:
+    if not (name := _class_name(record, classes)):
         raise BadLabel(f"category_id {record.get('category_id')!s:.40} is not among the categories. Correct the id.")
     box, parts = record.get("bbox"), record.get("segmentation")
     outlined = isinstance(parts, list) and all(isinstance(part, list) and len(part) % 2 == 0 for part in parts)
     points: Sequence[float]
     if (oriented or not box) and outlined and sum(map(len, parts or ())) >= 6:
-        points = numbers(value for part in parts or () for value in part)
+        points = numbers([value for part in parts or () for value in part])
     elif isinstance(box, list) and len(box) == 4:
         points = box_from_size(*numbers(box))
     else:
@@ -173,7 +186,7 @@ def _parse(record: Record, classes: Mapping[str, str], oriented: bool) -> Label:
     crowd = Flag.CROWD if is_set(record.get("iscrowd")) else 0
     difficult = Flag.DIFFICULT if is_set(record.get("difficult")) or is_set(record.get("ignore")) else 0
     area = numbers([record["area"]])[0] if record.get("area") else math.nan
-    return Label(str(name), points, crowd | difficult, area=area)
+    return Label(name, points, crowd | difficult, area=area)
 
 
 def _parse_result(record: Record, classes: Mapping[str, str], oriented: bool) -> Label:

@@ -27,22 +27,30 @@ CSV_SUFFIXES = (".csv", ".tsv")
 DELIMITERS = ",;\t|"
 MAX_TITLE_LINES = 20
 LARGE_RASTER_PX = 2048
-CORNERS = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
-# The columns that can say where a label is, in order of preference, each with what its numbers mean.
-GEOMETRIES = {
-    **{tuple(names.split()): "points" for names in (
-        " ".join(CORNERS), "xmin ymin xmax ymax", "minx miny maxx maxy", "left top right bottom", "x0 y0 x1 y1",
-        "x1 y1 x2 y2",
-    )},
-    **{(*start.split(), *size.split()): kind for start, kind in (
-        ("xmin ymin", "size"), ("left top", "size"), ("xcenter ycenter", "center"), ("centerx centery", "center"),
-        ("cx cy", "center"), ("x y", "size"),
-    ) for size in ("width height", "w h")},
-    ("bboxx", "bboxy", "bboxwidth", "bboxheight"): "size",
-    **{(name,): "shape" for name in ("geometry", "wkt", "geom", "thegeom", "polygon")},
-    ("x", "y"): "points",
-    **{(east, north): "degrees" for east in ("lon", "lng", "long", "longitude") for north in ("lat", "latitude")},
+POINT_COLUMNS = (
+    "x1 y1 x2 y2 x3 y3 x4 y4", "xmin ymin xmax ymax", "minx miny maxx maxy", "left top right bottom", "x0 y0 x1 y1",
+    "x1 y1 x2 y2",
+)  # fmt: skip
+ANCHOR_COLUMNS = {
+    "xmin ymin": "size", "left top": "size", "xcenter ycenter": "center", "centerx centery": "center",
+    "cx cy": "center", "x y": "size",
 }  # fmt: skip
+# The columns that can say where a label is, in order of preference, each with what its cells mean.
+GEOMETRIES = {
+    tuple(names.split()): kind
+    for names, kind in (
+        *((names, "points") for names in POINT_COLUMNS),
+        *((f"{start} {size}", kind) for start, kind in ANCHOR_COLUMNS.items() for size in ("width height", "w h")),
+        ("bboxx bboxy bboxwidth bboxheight", "size"),
+        *((name, "shape") for name in ("geometry", "wkt", "geom", "thegeom", "polygon")),
+        ("x y", "points"),
+        *(
+            (f"{east} {north}", "degrees")
+            for east in ("lon", "lng", "long", "longitude")
+            for north in ("lat", "latitude")
+        ),
+    )
+}
 EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a little over one, or over a thousand
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' \u00a0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d*)?")
 
@@ -72,26 +80,35 @@ def read_table(path: Path) -> Table:
     )
     rows, places = [], []
     try:
-        header = [name.strip() for name in next(reader)]
+        header = tuple(name.strip() for name in next(reader))
+        names = _geometry_names(header)
+        needed = max((at for at, name in enumerate(header, 1) if plain(name) in names), default=0)
+        file_name = str(path)
         for written in reader:
-            cells = [cell.strip() for cell in written]
-            place = f"{path}:{skipped + reader.line_num}"
+            cells = (*map(str.strip, written),)
+            place = f"{file_name}:{skipped + reader.line_num}"
             if cells == header or not any(cells) or (cells[0].startswith("#") and not any(cells[1:])):
                 continue
-            if any(cells[len(header) :]):
+            if any(cells[len(header) :]) or len(cells) < needed:
                 raise SkyspotError(
                     f"{place}: the row has {len(cells)} cells, and the header {len(header)}. "
-                    f"Put quotes around any cell that holds {delimiter!r}."
+                    f"Complete the row, close any open quote, and put quotes around any cell that holds {delimiter!r}."
                 )
-            rows.append(cells + [""] * (len(header) - len(cells)))
+            rows.append(cells + ("",) * (len(header) - len(cells)))
             places.append(place)
     except csv.Error as error:
         raise SkyspotError(f"{path}:{skipped + reader.line_num}: {error}. Check that every quote is closed.") from None
+    if rows and text.count('"') % 2 and any("\n" in cell for cell in rows[-1]):
+        raise SkyspotError(f"{path}: a quote is never closed, so the last lines would read as one cell. Close it.")
     named = [name for name in header if name]
     if len(set(named)) < len(named):
         raise SkyspotError(f"{path}:{skipped + 1}: two columns have one name, among {listed(named, 40)}. Rename one.")
-    table = Table(path, {name: [unguard(row[at]) for row in rows] for at, name in enumerate(header) if name}, places)
-    names = _geometry_names(header)
+    guarded = "'" in text
+    table = Table(
+        path,
+        {name: [unguard(row[at]) if guarded else row[at] for row in rows] for at, name in enumerate(header) if name},
+        places,
+    )
     numeric = [table.find([name]) for name in names if GEOMETRIES[names] != "shape"] + [table.find(SCORE_COLUMNS)]
     _use_decimal_points(table, [name for name in numeric if name], delimiter)
     return table
@@ -116,7 +133,7 @@ def _find_header(text: str, path: Path) -> tuple[str, int]:
     lines = [line[:10_000].strip("\n") for line in islice(io.StringIO(text, newline=None), MAX_TITLE_LINES)]
     for number, line in enumerate(lines):
         for delimiter in DELIMITERS:
-            if _geometry_names(line.split(delimiter)):
+            if _geometry_names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))):
                 return delimiter, number
     first = next((f"starts with {line!r:.100}" for line in lines if line.strip()), "is empty")
     raise SkyspotError(
@@ -127,6 +144,8 @@ def _find_header(text: str, path: Path) -> tuple[str, int]:
 
 def _use_decimal_points(table: Table, names: list[str], delimiter: str) -> None:
     """Settle the file's decimal mark from the numbers that can be read only one way."""
+    if delimiter != ";" and not any(re.search(r"[^\d.-]", "".join(table.columns[name])) for name in names):
+        return
     marked = {cell: row for name in names for row, cell in enumerate(table.columns[name]) if not cell.isdecimal()}
     marks = {
         max(".,", key=cell.rfind) for cell in marked if re.search(r"[.,]\d*$", cell) and not EITHER_MARK.fullmatch(cell)
@@ -153,10 +172,14 @@ def _add_rows(
     owners = sheet.names.match(filter(None, attributes.images), table.path)
     if len(sheet.files) == 1:
         owners[""] = 0
+    if attributes.scores is not None and kind == "points":
+        rows = list(zip(attributes.scores, *columns, strict=True))
+        if sheet.add_all([owners.get(image) for image in attributes.images], attributes.names, rows):
+            return
     for row, (place, image, *cells) in enumerate(zip(table.places, attributes.images, *columns, strict=True)):
         if image in owners:
-            # A row with an image and no position says that the image is empty.
-            if sheet.open(owners[image], split) and any(cells):
+            # A row with an image and nothing else says that the image is empty.
+            if sheet.open(owners[image], split) and (any(cells) or attributes.names[row]):
                 sheet.add(owners[image], place, _parse, attributes, row, kind, cells)
         elif image:
             sheet.reject_absent(place, image)

@@ -122,7 +122,7 @@ class Dataset:
         images, dropped = [], 0
         for image in self.images:
             labels = lookup[image.objects.labels]
-            dropped += np.count_nonzero(labels == NOT_KEPT)
+            dropped += int(np.count_nonzero(labels == NOT_KEPT))
             images.append(replace(image, objects=image.objects.replace(labels=labels)[labels != NOT_KEPT]))
         if dropped:
             others = listed(name for name, index in zip(self.classes, mapped, strict=True) if index == NOT_KEPT)

@@ -45,6 +45,9 @@ def read_results(sheet: Sheet, files: Sequence[Path]) -> None:
         count = 9 if task_of(path) == 1 else 5
         rows = [(place, line.rsplit(maxsplit=count)) for place, line in read_lines(path)]
         owners = sheet.names.match((unquote(fields[0]) for _, fields in rows), path)
+        scenes, values = [owners.get(unquote(fields[0])) for _, fields in rows], [fields[1:] for _, fields in rows]
+        if all(len(row) == count for row in values) and sheet.add_all(scenes, [unquote(name)] * len(rows), values):
+            continue
         for place, (scene, *fields) in rows:
             if (index := owners.get(unquote(scene))) is None:
                 sheet.reject_absent(place, scene)

@@ -58,7 +58,7 @@ def write_tile(tile: Tile, scene: Scene, path: Path) -> None:
     left, top = tile.window.x, tile.window.y
     settings: dict[str, object] = {"photometric": "RGB" if scene.band_names[:3] == RGB else "MINISBLACK"}
     if (place := scene.header.georeference) and place.transform is not None:
-        settings |= {"crs": place.crs, "transform": place.transform * Affine.translation(left, top)}
+        settings |= {"crs": place.crs, "transform": place.transform @ Affine.translation(left, top)}
     elif place:
         points = [GroundControlPoint(row - top, column - left, x, y) for column, row, x, y in place.control_points]
         settings |= {"crs": place.crs, "gcps": points}

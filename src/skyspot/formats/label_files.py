@@ -25,4 +25,4 @@ def with_stems(images: Iterable[LabelledImage]) -> Iterator[tuple[str, LabelledI
 
 def class_names(objects: Detections, classes: Sequence[str]) -> list[str]:
     """Each object's class. An ignore region gets a name that reads back as one."""
-    return [classes[label] if label >= 0 else IGNORE_CLASS for label in objects.labels]
+    return [classes[label] if label >= 0 else IGNORE_CLASS for label in objects.labels.tolist()]

@@ -1,6 +1,7 @@
 """Telling from DATA, and any --labels, where the images and labels are and which format they are in."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -24,11 +25,12 @@ MAX_DEPTH = 3
 FILES_LOOKED_AT = 50
 # Folders of one label file for each image, in order of preference, and their text files' format if none tells.
 LABEL_FOLDERS = {r"ground.?truth": "nwpu", r"labeltxt.*": "dota", r"annotations?": "visdrone", r"labels?": "yolo"}
+NUMBER = r"[-+]?[\d.]+(?:e[-+]?\d+)?"
 FIRST_LINES = {
-    "nwpu": r"\(\s*[\d.]+\s*,",
-    "dota": r"imagesource\s*:|gsd\s*:|(-?[\d.]+[ \t]+){8}[^\d\s.-]",
-    "visdrone": r"(-?[\d.]+ *, *){7}-?[\d.]+",
-    "yolo": r"\d+(\.0*)?([ \t]+[-\d.e+]+){4,}\s*$",
+    "nwpu": rf"\(\s*{NUMBER}\s*[,;\t]",
+    "dota": rf"imagesource\s*:|gsd\s*:|({NUMBER}\s+){{8}}[^\d\s.-]",
+    "visdrone": rf"({NUMBER} *[,;\t] *){{7}}{NUMBER},?$",
+    "yolo": rf"{NUMBER}(\s+{NUMBER}){{4,}}$",
 }
 HIT_UAV_FOLDERS = ("normal_xml", "rotate_xml")
 
@@ -61,10 +63,14 @@ def find_layout(data: Path, options: ReadOptions) -> Layout:
         beside = (path for suffix in suffixes if (path := data.with_suffix(suffix)).is_file())
         found = [Layout(file_format(path), (path,), data) for path in beside]
     else:
-        in_folder = any(re.fullmatch(name, data.parent.name, re.IGNORECASE) for name in LABEL_FOLDERS)
-        found = [_given_labels(data, data.parents[1 if in_folder else 0], wanted)]
+        folder = data.absolute().parent.name
+        in_folder = any(re.fullmatch(name, folder, re.IGNORECASE) for name in LABEL_FOLDERS)
+        root = Path(os.path.normpath(data.parent / "..")) if in_folder else data.parent
+        found = [_given_labels(data, root, wanted)]
 
     aoi = options.aoi and Path(options.aoi).resolve()
+    if options.labels and Path(options.labels).resolve() == aoi:
+        raise SkyspotError(f"--aoi and --labels are both {options.aoi}. Name the area's layer, as {options.aoi}:LAYER.")
     found = [layout._replace(labels=tuple(path for path in layout.labels if path.resolve() != aoi)) for layout in found]
     layout = next((layout for layout in found if layout.labels and wanted in (None, layout.format)), None)
     if layout is None:
@@ -81,10 +87,12 @@ def find_layout(data: Path, options: ReadOptions) -> Layout:
 
 def text_format(files: Sequence[Path]) -> str | None:
     """The format of text files, from the first line that tells."""
-    for path in islice((path for path in files if path.stem.lower() not in NOT_LABELS), FILES_LOOKED_AT):
+    for path in islice(
+        (path for path in files if len(files) == 1 or path.stem.lower() not in NOT_LABELS), FILES_LOOKED_AT
+    ):
         for line in read_start(path).splitlines():
             for name, pattern in FIRST_LINES.items():
-                if re.match(pattern, line.strip(), re.IGNORECASE):
+                if re.match(pattern, line.replace('"', "").strip(), re.IGNORECASE):
                     return name
     return None
 
@@ -114,6 +122,8 @@ def file_format(path: Path) -> str:
 
 def _folder_format(folder: Path, default: str | None = None) -> str | None:
     """The format of a folder that has a label file for each image. `default` is for text files that do not tell."""
+    if folder.name.lower().startswith("labeltxt"):  # its lines cannot be told from YOLO's if classes are numbers
+        return "dota"
     files = files_below(folder, (".xml", ".txt"))
     xml = [path for path in files if path.suffix.lower() == ".xml"]
     if xml and (default or any("<annotation" in read_start(path) for path in xml[:FILES_LOOKED_AT])):
@@ -143,7 +153,7 @@ def _search(root: Path, oriented: bool, depth: int) -> list[Layout]:
 def _layouts(root: Path, oriented: bool) -> Iterator[Layout]:
     listings = [children(parent) for parent in split_folders(root)]
     yamls = [path for path in listings[0][1] if path.suffix.lower() in YAML_SUFFIXES and _lists_images(path)]
-    label_folders = []
+    label_folders: list[Path] = []
     for name, default in LABEL_FOLDERS.items():
         named = ([path for path in folders if re.fullmatch(name, path.name, re.IGNORECASE)] for folders, _ in listings)
         sources = tuple(_dior_folder(paths[0], oriented) for paths in named if paths)

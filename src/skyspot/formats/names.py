@@ -26,7 +26,13 @@ class ImageFile(NamedTuple):
 
 def plain(word: str) -> str:
     """A word without the case, spaces and punctuation that differ from one tool to the next."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", word).casefold()) or word
+    return re.sub(r"[\W_]+", "", tidy(word).casefold()) or word
+
+
+def tidy(name: str) -> str:
+    """A name with one form for each letter, and with plain spaces for any that are odd or unprintable."""
+    letters = unicodedata.normalize("NFKC", name)
+    return " ".join("".join(" " if unicodedata.category(c) in ("Cc", "Cs") else c for c in letters).split())
 
 
 class ImageNames:
@@ -55,7 +61,7 @@ class ImageNames:
             if found:
                 claims[found[0]].append((fit, written))
 
-        matches = {}
+        matches: dict[str, int] = {}
         for index, rivals in claims.items():
             # Where a/1.jpg and b/1.jpg are both written and only the first is present, the second has no image.
             whole = [written for (all_of_it, _), written in rivals if all_of_it]

@@ -1,18 +1,16 @@
 """NWPU VHR-10: a text file for each image, with lines of `(x1,y1),(x2,y2),class`."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from skyspot.formats.folders import NEGATIVE_FOLDER
 from skyspot.formats.sheet import Label, Sheet
-from skyspot.formats.text import BadLabel, numbers, read_lines
+from skyspot.formats.text import BadLabel, numbers, read_lines, split_fields
 
 CLASSES = (
     "airplane", "ship", "storage tank", "baseball diamond", "tennis court", "basketball court", "ground track field",
     "harbor", "bridge", "vehicle",
 )  # fmt: skip
-LINE = re.compile(r"\(([^,]*),([^,]*)\)\s*,\s*\(([^,]*),([^,]*)\)\s*,([^,]*),?")
 
 
 def read(sheet: Sheet, sources: Sequence[Path]) -> None:
@@ -26,9 +24,10 @@ def read(sheet: Sheet, sources: Sequence[Path]) -> None:
 
 
 def _parse(line: str) -> Label:
-    if not (match := LINE.fullmatch(line)):
+    fields = split_fields(line)
+    if len(fields) != 5:
         raise BadLabel(f"{line!r:.60} is not an NWPU label. Write it as (x1,y1),(x2,y2),class.")
-    *box, number = numbers(match.groups())
+    *box, number = numbers([field.strip("() ") for field in fields])
     if number not in range(1, len(CLASSES) + 1):
         raise BadLabel(f"there is no class {number:g}. NWPU's classes are 1 to {len(CLASSES)}.")
     return Label(CLASSES[int(number) - 1], box)

@@ -20,6 +20,8 @@ from skyspot.imagery import SceneHeader
 
 log = logging.getLogger(__name__)
 
+NO_SHAPE = np.array(None)
+
 
 class Overlay:
     """A layer's shapes over some scenes. Works out whether the shapes are on the map or in pixels."""
@@ -82,9 +84,8 @@ class Overlay:
         """An index of the shapes in the scene's CRS."""
         target = header.georeference.crs.to_wkt() if self._crs and header.georeference else None
         if target not in self._trees:
-            shapes = self._reprojected(self._crs, target) if self._crs and target else self._shapes.copy()
-            shapes[~np.isfinite(shapely.length(shapes) + shapely.bounds(shapes).sum(axis=1))] = None
-            self._trees[target] = shapely.STRtree(shapes)
+            shapes = self._reprojected(self._crs, target) if self._crs and target else self._shapes
+            self._trees[target] = shapely.STRtree(only_finite(shapes))
         return self._trees[target]
 
     def _reprojected(self, source: str, target: str) -> np.ndarray:
@@ -101,8 +102,9 @@ def add_shapes(
     sheet: Sheet, table: Table, attributes: Attributes, shapes: np.ndarray, crs: str | None, split: str | None
 ) -> None:
     """Enter each shape as a label of the scene that its row names, or else of the scenes beneath it."""
-    blank = shapely.is_missing(shapes) | shapely.is_empty(shapes)
-    sheet.note("Features with no shape, left out", (table.places[row] for row in blank.nonzero()[0]))
+    shapes = only_finite(shapes)
+    blank = shapely.is_missing(shapes)
+    sheet.note("Features with no usable shape, left out", (table.places[row] for row in blank.nonzero()[0]))
     owners = sheet.names.match(filter(None, attributes.images), table.path)
     tied, loose = defaultdict(list), np.zeros(len(shapes), bool)
     for row in (~blank).nonzero()[0]:
@@ -143,6 +145,15 @@ def add_shapes(
         sheet.note(reason, (table.places[row] for row in noted.nonzero()[0]))
 
 
+def only_finite(shapes: np.ndarray) -> np.ndarray:
+    """The shapes, with None for any that is empty or has a coordinate that is not finite."""
+    points, rows = shapely.get_coordinates(shapes, return_index=True)
+    usable = np.zeros(len(shapes), bool)
+    usable[rows] = True
+    usable[rows[~np.isfinite(points).all(axis=1)]] = False
+    return np.where(usable, shapes, NO_SHAPE)
+
+
 def _cannot_be_degrees(shapes: np.ndarray, crs: str, imagery_placed: bool) -> bool:
     """GeoJSON that states no CRS reads as longitude and latitude, whatever is in it."""
     if not CRS(crs).is_geographic:
@@ -178,13 +189,13 @@ def _claims(
 def _on_scene(shapes: np.ndarray, header: SceneHeader, clip: bool) -> tuple[np.ndarray, np.ndarray]:
     """Convex shapes in scene pixels, with None for those off the scene, and which of them are mostly off it."""
     scene = shapely.box(0, 0, header.width, header.height)
-    shapes = np.where(shapely.intersects(scene, shapes), shapes, None)
+    shapes = np.where(shapely.intersects(scene, shapes), shapes, NO_SHAPE)
     cut = np.zeros(len(shapes), bool)
     if clip:
         crossing = (shapely.area(shapes) > 0) & ~shapely.covers(scene.buffer(0.01), shapes)
         visible = shapely.intersection(shapes[crossing], scene)
         shares = shapely.area(visible) / shapely.area(shapes[crossing])
-        shapes[crossing] = np.where(shares > 1e-6, visible, None)
+        shapes[crossing] = np.where(shares > 1e-6, visible, NO_SHAPE)
         cut[crossing] = (shares > 1e-6) & (shares <= WHOLE_SHARE)
     return shapes, cut
 

@@ -38,18 +38,20 @@ def read_detections(path: str | Path, dataset: Dataset) -> dict[str, Detections]
 
     for fault in sheet.faults:
         log.warning(f"{path}: {fault}")
-    if sheet.faults and not sheet.labels:
+    if sheet.faults and not (sheet.labels or sheet.batches):
         raise SkyspotError(
             f"{path}: no detection belongs to an image of the data set, such as {files[0].name}. "
             f"{sheet.faults[0]}. Check that both use the same image names."
         )
-    objects, _ = to_objects(sheet)
+    batches = [(sheet.owners, [label.name for label in sheet.labels], to_objects(sheet)[0]), *sheet.batches]
+    owners = np.array([owner for batch in batches for owner in batch[0]], int)
+    objects = Detections.concatenate([batch[2] for batch in batches])
     corners = objects.outlines if oriented else None
-    labels = _class_indices([label.name for label in sheet.labels], dataset, path)
+    labels = _class_indices([name for batch in batches for name in batch[1]], dataset, path)
     objects = objects.replace(
         boxes=objects.boxes if corners is None else boxes_around(corners), corners=corners, labels=labels
     )
-    parts = by_image(objects[labels >= 0], np.array(sheet.owners, int)[labels >= 0], range(len(files)))
+    parts = by_image(objects[labels >= 0], owners[labels >= 0], range(len(files)))
     return {files[index].name: part for index, part in parts.items()}
 
 

@@ -8,12 +8,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from skyspot.errors import SkyspotError
 from skyspot.formats.dataset import Fault, LabelledImage
 from skyspot.formats.folders import files_below, split_named
 from skyspot.formats.names import ImageFile, ImageNames
 from skyspot.formats.options import ReadOptions
 from skyspot.formats.text import BadLabel, numbers
+from skyspot.geometry import Detections, boxes_around
 from skyspot.imagery import SceneHeader, Window, image_size, open_scene
 
 NOT_LABELS = {"classes", "labels", "readme", "license", "train", "val", "test", "trainval"}
@@ -41,9 +45,11 @@ class Sheet:
 
     Attributes:
         images: Those known to be labelled, even if with nothing.
+        unreadable: Those that were skipped, because they or their label file are damaged.
         classes: The classes that the format or its files declare, in order.
         class_order: Further names that the format knows, to put those that occur in their usual order.
         chosen_images: The user picked the images one by one, so labels for other images are no fault.
+        batches: The owners, class names and objects that `add_all` entered, apart from `labels`.
         scored: The rows are detections, not labels.
         perhaps_partial: Rasters labelled on a map, where people often label only a part.
     """
@@ -60,6 +66,7 @@ class Sheet:
         self.labels: list[Label] = []
         self.owners: list[int] = []
         self.places: list[str] = []
+        self.batches: list[tuple[list[Any], list[str], Detections]] = []
         self.classes: Sequence[str] = ()
         self.class_order: Sequence[str] = ()
         self.image_ids: dict[str, str] = {}
@@ -149,14 +156,36 @@ class Sheet:
             self.owners.append(index)
             self.places.append(place)
 
+    def add_all(self, owners: list[int | None], names: list[str], rows: ArrayLike, *, sized: bool = False) -> bool:
+        """Enter a whole file of detections at once, which is several times as fast as `add`.
+
+        Each row is a score and then a box (left, top, width, height if `sized`) or four corners. If anything is amiss,
+        nothing is entered and the answer is False: go row by row then, which names the fault.
+        """
+        try:
+            values = np.array(rows, float)
+        except (TypeError, ValueError, OverflowError):
+            return False
+        if None in owners or values.shape[1:] not in ((5,), (9,)) or not np.isfinite(values).all():
+            return False
+        points = values[:, 1:].reshape(len(values), -1, 2)
+        if sized:
+            points[:, 1] += points[:, 0]
+        if points.shape[1] == 2 and (points[:, 1] < points[:, 0]).any():
+            return False
+        objects = Detections(boxes_around(points), values[:, 0], corners=points if points.shape[1] == 4 else None)
+        self.batches.append((owners, names, objects))
+        return True
+
     def paired(self, sources: Sequence[Path], suffix: str) -> Iterator[tuple[int, Path]]:
         """For formats with one file for each image: open the image of each file in `sources`, and yield both."""
         found: dict[str, Path] = {}
         for source in sources:
-            above = f"{source.parent.name}/" if split_named(source.parent.name) else ""
+            above = "".join(f"{name}/" for name in source.parts[-2:] if source.is_dir() and split_named(name))
             files = files_below(source, [suffix]) if source.is_dir() else [source]
+            files = [file for file in files if not file.name.endswith(".aux.xml")]  # GDAL's notes on an image
             depth = len(source.parts) if source.is_dir() else -1
-            found |= {above + "/".join(file.parts[depth:])[: -len(suffix)]: file for file in files}
+            found |= {above + "/".join((*file.parts[depth:-1], file.stem)): file for file in files}
         alone = len(found) == len(self.files) == 1 and sources[0].is_file()
         owners = dict.fromkeys(found, 0) if alone else self.names.match(found, sources[0])
         orphans = [file for key, file in found.items() if key not in owners and file.stem.lower() not in NOT_LABELS]

@@ -64,8 +64,8 @@ class Attributes:
         class_column = table.choose(class_columns, options.class_column, "--class-column")
         score_column = table.find(SCORE_COLUMNS)
         self.images = table.cells(table.choose(IMAGE_COLUMNS, options.image_column, "--image-column"))
-        self._names = table.cells(class_column)
-        self._scores = table.cells(score_column) if sheet.scored else None
+        self.names = table.cells(class_column)
+        self.scores = table.cells(score_column) if sheet.scored else None
         # Other people's columns may be called `flag` too, so it counts only beside the others that skyspot writes.
         self._flags = table.cells("flag" if {"image", "class", "flag"} <= table.columns.keys() else None)
         self._marks = {
@@ -86,11 +86,11 @@ class Attributes:
             log.info(f"{table.path.name}: {found} (--class-column names another).")
 
     def label(self, row: int, points: Sequence[float], flags: int = 0) -> Label:
-        if self._scores is not None:
-            return Label(self._names[row], points, score=numbers([self._scores[row] or 1])[0])
+        if self.scores is not None:
+            return Label(self.names[row], points, score=numbers([self.scores[row] or 1])[0])
         flags |= sum(flag for flag, cells in self._marks.items() if is_set(cells[row]))
         if cell := self._flags[row]:
             if not (cell.isdecimal() and len(cell) < 3 and int(cell) <= sum(Flag)):
                 raise BadLabel(f"the flag is {cell!r:.40}. Give 0 to {sum(Flag)}, or call that column something else.")
             flags |= int(cell)
-        return Label(self._names[row], points, flags)
+        return Label(self.names[row], points, flags)

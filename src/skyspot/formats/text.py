@@ -2,13 +2,15 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from skyspot.errors import SkyspotError
 
 MAX_FILE_BYTES = 2**30
+NO_CONTENT = re.compile(r"[,;\s]*|#[#\s].*|#\D*")
 TOO_DEEP = "is nested hundreds of levels deep, which no label file is. Check that it is the right file."
 
 
@@ -56,10 +58,10 @@ def read_text(path: Path) -> str:
 
 
 def read_lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Each line that is neither blank nor a # comment, stripped, after its place: `file:number`."""
+    """Each line that is neither blank nor a `# comment`, stripped, after its place: `file:number`."""
     for number, written in enumerate(read_text(path).splitlines(), 1):
         line = written.strip()
-        if line and not line.startswith("#"):
+        if not NO_CONTENT.fullmatch(line):
             yield f"{path}:{number}", line
 
 
@@ -77,17 +79,22 @@ def read_json(path: Path) -> Any:
         raise SkyspotError(f"{path} has a number with thousands of digits. Check that it is the right file.") from None
 
 
-def numbers(values: Iterable[Any]) -> list[float]:
-    found = []
-    for value in values:
-        try:
-            number = float(value)
-        except (TypeError, ValueError, OverflowError):
-            number = math.nan
-        if not math.isfinite(number):
-            raise BadLabel(f"{value!r:.40} is not a number. Write plain numbers with a decimal point, such as 12.5.")
-        found.append(number)
-    return found
+def split_fields(line: str) -> list[str]:
+    """The fields between commas, or between the semicolons or tabs that a spreadsheet may have put there."""
+    separator = ";" if ";" in line else "," if "," in line else "\t"
+    return line.replace('"', "").rstrip(",; ").split(separator)
+
+
+def numbers(values: Sequence[Any]) -> list[float]:
+    try:
+        found = [*map(float, values)]
+        if math.isfinite(sum(found)):
+            return found
+    except (TypeError, ValueError, OverflowError):
+        pass
+    if len(values) > 1:  # one by one, to find the culprit
+        return [numbers([value])[0] for value in values]
+    raise BadLabel(f"{values[0]!r:.40} is not a number. Write plain numbers with a decimal point, such as 12.5.")
 
 
 def box_from_size(left: float, top: float, width: float, height: float) -> tuple[float, float, float, float]:

@@ -36,7 +36,8 @@ class TrainedOn:
 
 
 def record_training(dataset: Dataset) -> TrainedOn:
-    areas, grounds, centers = defaultdict(list), defaultdict(list), defaultdict(list)
+    areas, grounds = defaultdict(list), defaultdict(list)
+    centers: dict[str, list[list[float]]] = defaultdict(list)
     scenes = {}
     for image in dataset.images:
         areas[content := fingerprint(image.path)].append(image)
@@ -132,8 +133,9 @@ def _same_ground(
     image: LabelledImage, place: Place, ground: shapely.Geometry, landmarks: Sequence[tuple[float, float]]
 ) -> shapely.Geometry | None:
     """The image's pixels on ground that was trained on, unless the objects there are others, as on another day."""
-    shared = place.to_frame(image.ground) & ground
-    if not shared.area:
+    footprint = place.to_frame(image.ground)
+    shapely.prepare(ground)
+    if not ground.intersects(footprint) or not (shared := footprint & ground).area:
         return None
     points = np.reshape(landmarks, (-1, 2))
     points = place.inward(points[shapely.contains_xy(shared, points)])

@@ -30,6 +30,7 @@ def read(sheet: Sheet, sources: Sequence[Path]) -> None:
 def read_layer(path: Path, layer: str | None = None) -> tuple[Table, np.ndarray, str | None]:
     """A layer's attributes, its shapely geometries, and the CRS that it declares. By default, the file's first."""
     import geopandas  # takes half a second, which other formats should not pay
+    import pandas
     import pyogrio
     from pyogrio.errors import DataLayerError, DataSourceError
     from shapely.errors import GEOSException
@@ -50,6 +51,8 @@ def read_layer(path: Path, layer: str | None = None) -> tuple[Table, np.ndarray,
         cause = str(error).split("; It might help")[0].rstrip(".")
         raise SkyspotError(f"{path} could not be read as a map layer: {cause}. Export it again.") from None
 
+    if (several := frame.geom_type == "MultiPoint").any():  # each of its points marks an object
+        frame = pandas.concat([frame[~several], frame[several].explode()]).sort_index(kind="stable")
     fields = frame.drop(columns=frame.geometry.name)
     fields = fields.astype(object).where(fields.notna(), "")
     columns = {str(name): list(map(_text, fields[name].tolist())) for name in fields}

@@ -10,7 +10,7 @@ from skyspot.formats.dataset import LabelledImage
 from skyspot.formats.label_files import with_stems
 from skyspot.formats.names import plain
 from skyspot.formats.sheet import Label, Sheet
-from skyspot.formats.text import BadLabel, box_from_size, listed, numbers, read_lines, spell, write_lines
+from skyspot.formats.text import BadLabel, box_from_size, listed, numbers, read_lines, spell, split_fields, write_lines
 from skyspot.geometry import Flag
 
 CATEGORIES = (
@@ -44,17 +44,17 @@ def write(images: Iterable[LabelledImage], classes: Sequence[str], out: Path, *,
         places = np.hstack([objects.boxes[:, :2], objects.sizes]).tolist()
         lines = []
         for at, score, label, flags in zip(places, objects.scores, objects.labels, objects.flags, strict=True):
-            category = categories[label] if label >= 0 else regions.get(flags, 0)
+            category = categories[label] if label >= 0 else regions.get(Flag(int(flags)), 0)
             rest = f"{score:.6f},{category},-1,-1" if scored else f"{int(not flags)},{category},0,0"
             lines.append(f"{spell(at, ',')},{rest}")
         write_lines(out / f"{stem}.txt", lines)
 
 
 def _parse(line: str, scored: bool) -> Label:
-    fields = line.rstrip(", ").split(",")
+    fields = split_fields(line)
     if len(fields) != 8:
         raise BadLabel(
-            f"{len(fields)} fields between commas, where VisDrone has 8. "
+            f"{len(fields)} fields, where VisDrone has 8. "
             "Write left,top,width,height,score,category,truncation,occlusion."
         )
     left, top, width, height, score, category = numbers(fields[:6])

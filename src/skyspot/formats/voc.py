@@ -25,6 +25,7 @@ def read(sheet: Sheet, sources: Sequence[Path]) -> None:
         except BadLabel as cause:
             sheet.reject(path, cause)
             del sheet.images[index]
+            sheet.unreadable.add(index)
             continue
         sheet.check_size(index, annotation.findtext("size/width"), annotation.findtext("size/height"), path)
         for number, element in enumerate(annotation.findall("object"), 1):

@@ -129,14 +129,15 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 
 
 def _class_names(path: Path) -> tuple[str, ...]:
-    names = _read_yaml(path).get("names") if path.suffix.lower() in YAML_SUFFIXES else read_text(path).splitlines()
+    is_yaml = path.suffix.lower() in YAML_SUFFIXES
+    names = (
+        _read_yaml(path).get("names") if is_yaml else [line for line in read_text(path).splitlines() if line.strip()]
+    )
     if isinstance(names, dict) and names.keys() == set(map(str, range(len(names)))):
         names = [names[str(index)] for index in range(len(names))]
-    if not isinstance(names, list) or not any(names):
-        raise SkyspotError(
-            f"{path} has no list of class names. Give `names` as a list, or numbered from 0 with no gap."
-        )
-    return tuple(name.strip() for name in names if name.strip())
+    if not (isinstance(names, list) and names and all(names)):
+        raise SkyspotError(f"{path} does not name every class. List the names, or number them from 0 with no gap.")
+    return tuple(names)
 
 
 def _locate(entry: object, settings_file: Path, base: object) -> Path | None:
