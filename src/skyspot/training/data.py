@@ -1,6 +1,8 @@
 """The parts of the data that a run trains, validates and reports on."""
 
 import logging
+import math
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,10 +12,14 @@ from skyspot.formats.reading import read_dataset
 from skyspot.formats.splits import Splits, split_dataset
 from skyspot.formats.tiling import tile_dataset
 from skyspot.formats.trained_on import TrainedOn, record_training, unseen
+from skyspot.imagery import Window
+from skyspot.sampling.store import open_image
 from skyspot.spec.recipe import Recipe
 from skyspot.training.job import Job
 
 logger = logging.getLogger(__name__)
+
+CHECKING_SHARE = 0.02
 
 
 def read_splits(job: Job, recipe: Recipe, earlier: Sequence[TrainedOn]) -> tuple[Splits, TrainedOn]:
@@ -50,6 +56,20 @@ def read_splits(job: Job, recipe: Recipe, earlier: Sequence[TrainedOn]) -> tuple
     if recipe.report_on == "test" and not test.target_count:
         logger.warning("The recipe reports on the test part, but the data has none. Validation stands in.")
     return Splits(train, val, test, splits.description), trained_on
+
+
+def check_images(splits: Splits, job: Job) -> None:
+    """Decode the end of each image, so that a truncated one is found now and not hours in.
+
+    A run with a time limit spares this a small share of it, and begins with the images that it would read last.
+    """
+    deadline = time.monotonic() + (CHECKING_SHARE * 60 * job.minutes if job.minutes else math.inf)
+    images = {image.path: image for part in (splits.test, splits.val, splits.train) for image in part.images}
+    for image in images.values():
+        with open_image(image, job.options) as scene:
+            scene.read(Window(scene.width - 1, scene.height - 1, 1, 1))
+        if time.monotonic() > deadline:
+            return
 
 
 def _part(dataset: Dataset, split: str) -> Dataset:

@@ -20,7 +20,7 @@ from skyspot.spec.settings import Length, RunSettings
 from skyspot.training import plan
 from skyspot.training.budget import Budget
 from skyspot.training.checkpoint import RunRecord, load_checkpoint
-from skyspot.training.data import read_splits
+from skyspot.training.data import check_images, read_splits
 from skyspot.training.job import Job
 from skyspot.training.learner import Learner
 from skyspot.training.run import Run
@@ -53,6 +53,7 @@ def _start_run(job: Job, folder: Path, started: float, resources: ExitStack) -> 
         )
     earlier = source.trained_on if source else ()
     splits, trained_on = read_splits(job, recipe, earlier)
+    check_images(splits, job)
     profile = plan.plan_input(splits.train, recipe, job.options)
     store = resources.enter_context(Store(splits.train, profile, job.options, recipe.cache_mb))
     sizes = plan.measure_objects(store.targets)
