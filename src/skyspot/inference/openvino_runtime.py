@@ -19,7 +19,7 @@ with no_telemetry():
     import openvino as ov
 
 CORES_PER_STREAM = 4
-"""A few cores share one tile with next to no loss, so a scan is as fast as with a tile each, and one image faster."""
+"""Cores that share a tile. Against a tile each, a scan loses a few percent, but a lone image runs on all of them."""
 
 
 class OpenVinoRuntime:
