@@ -32,7 +32,6 @@ from skyspot.formats.writing import SceneReport, open_writer
 from skyspot.geometry import Detections, box_areas, clip_boxes
 from skyspot.imagery import Georeference, SceneHeader, open_scene, tile_grid
 from skyspot.inference.datasets import find_in_dataset
-from skyspot.inference.finder import SCORING_FLOOR
 from skyspot.inference.seams import Seam, SeamMerger
 from skyspot.scoring.scores import score
 
@@ -135,11 +134,12 @@ def measure_scan(model: Path, dataset: Dataset, side: int, folder: Path, options
     report("as it comes", options.repeats)
     if options.no_scores:
         return
-    report("down to the floor", 1, "--min-score", SCORING_FLOOR)
+    finder = skyspot.load(model).finder
+    report("down to the floor", 1, "--min-score", finder.scoring_floor)
     for tile_px in OTHER_TILES_PX:
-        report(f"the same, grid of {tile_px} px", 1, "--min-score", SCORING_FLOOR, "--tile", tile_px)
+        report(f"the same, grid of {tile_px} px", 1, "--min-score", finder.scoring_floor, "--tile", tile_px)
     used = dataset.with_images(dict.fromkeys(image for image, _, _ in placed))
-    alone = dict(zip(used.images, find_in_dataset(skyspot.load(model).finder, used), strict=True))
+    alone = dict(zip(used.images, find_in_dataset(finder, used), strict=True))
     scores = score([place.image.objects for place in placed], [alone[place.image] for place in placed], dataset.classes)
     print(f"  the same images, one by one: mAP50 {100 * scores.map50:.1f}")
 

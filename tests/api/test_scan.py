@@ -52,7 +52,7 @@ def test_strips_and_tiles_give_equal_boxes(tmp_path):
         assert in_order(skyspot.scan(path, find_blobs, tile_px=200).boxes) == in_order(boxes)
 
 
-@pytest.mark.parametrize("layout", [{"tiled": True}, {"blockysize": 16}])
+@pytest.mark.parametrize("layout", [{"tiled": True, "blockxsize": 1024, "blockysize": 1024}, {"blockysize": 16}])
 def test_a_huge_sparse_scene_is_read_only_where_it_holds_data(tmp_path, layout):
     path, predict = tmp_path / "sparse.tif", Counting()
     size = {"width": 100_000, "height": 100_000, "count": 1, "dtype": "uint8", "nodata": 0, "compress": "zstd"}

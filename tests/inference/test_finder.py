@@ -17,7 +17,7 @@ from skyspot.inference.datasets import find_in_dataset
 from skyspot.inference.finder import Finder
 from skyspot.inference.plan import LARGEST_TILE_PX, overlap_for, plan_windows
 from skyspot.inference.workers import QUEUED_PER_THREAD, Workers
-from skyspot.spec.architecture import Architecture
+from skyspot.spec.architecture import ARCHITECTURES, Architecture
 from skyspot.spec.metadata import ObjectSizes
 
 
@@ -57,8 +57,8 @@ def test_fitted_tiles_are_equal_overlap_enough_and_waste_little(length, overlap_
 
 
 def test_the_overlap_follows_the_objects_and_leaves_room_in_the_tile():
-    small, large = (ObjectSizes(smallest=4, median=side / 3, p99=side, largest=2 * side) for side in (40, 120))
-    assert 40 <= overlap_for(small, None) < 120 <= overlap_for(large, None)
+    small, large = (ObjectSizes(smallest=4, median=side / 3, p99=side, largest=2 * side) for side in (40, 300))
+    assert (overlap_for(small, None), overlap_for(large, None)) == (40, 150)
     assert overlap_for(large, 128) <= 64
 
 
@@ -114,6 +114,14 @@ def test_a_data_set_gives_one_table_for_each_image_within_its_labelled_ground(tm
     dataset = dataset_of(tmp_path, [[left], [], [left, right]], [None, None, shapely.box(100, 0, 200, 150)])
     found = find_in_dataset(Finder(BlobRuntime(), blob_info()), dataset)
     assert [part.boxes.tolist() for part in found] == [[left], [], [right]]
+
+
+@pytest.mark.parametrize(("name", "scores"), [("skyspot-s", [0.02]), ("yolov7", [0.02, 0.002])])
+def test_scoring_goes_lower_for_an_anchored_head(tmp_path, name, scores):
+    runtime = Scripted(([[10, 10, 30, 30], [50, 50, 70, 70]], [[0.02, 0], [0.002, 0]]))
+    finder = Finder(runtime, blob_info(architecture=ARCHITECTURES[name]))
+    (found,) = find_in_dataset(finder, dataset_of(tmp_path, [[]], [None]))
+    assert found.scores == pytest.approx(scores)
 
 
 def test_small_images_keep_every_stream_busy(tmp_path):

@@ -11,7 +11,7 @@ from skyspot.api.search import Search, areas_to_scan
 from skyspot.errors import SkyspotError
 from skyspot.formats.writing import check_output, output_format
 from skyspot.imagery import Source, find_sources, open_scene
-from skyspot.inference.finder import SCORING_FLOOR, Finder
+from skyspot.inference.finder import Finder
 from skyspot.inference.scan import Predict, gather, scan_rows
 from skyspot.inference.workers import finish_in_order
 from skyspot.progress import Progress, silent
@@ -109,7 +109,8 @@ class Detector:
 
             check_picture(preview, inputs=files, overwrite=overwrite or resume)
         if min_score is None:
-            min_score = SCORING_FLOOR if output_format(out, to) in SUBMISSION_FORMATS else self.info.min_score
+            submitting = output_format(out, to) in SUBMISSION_FORMATS
+            min_score = self.finder.scoring_floor if submitting else self.info.min_score
         search = Search(self.finder, self._digest, min_score, tile_px, overlap_px, bands, gsd_m, aoi, allow_enlarging)
         return scan_batch(
             search, named, out, to=to, preview=preview, overwrite=overwrite, resume=resume, progress=progress

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from skyspot.formats.dataset import Dataset
 from skyspot.geometry import Detections
 from skyspot.imagery import open_scene
-from skyspot.inference.finder import SCORING_FLOOR, Finder
+from skyspot.inference.finder import Finder
 from skyspot.inference.scan import Row
 from skyspot.inference.workers import Pending, finish_in_order
 from skyspot.progress import Progress, silent
@@ -19,12 +19,12 @@ def find_in_dataset(
     gsd_m: float | None = None,
     progress: Progress = silent,
 ) -> list[Detections]:
-    """What the model finds on each image's labelled ground, down to `SCORING_FLOOR`, with the model's class indices."""
+    """What the model finds on each image's labelled ground, down to the scoring floor, in its own class indices."""
 
     def start_rows() -> Iterator[Pending[Row]]:
         for image in dataset.images:
             with open_scene(image.path, name=image.name, bands=bands, gsd_m=gsd_m or image.gsd_m) as scene:
-                yield from finder.start_rows(scene, min_score=SCORING_FLOOR, area=image.area)
+                yield from finder.start_rows(scene, min_score=finder.scoring_floor, area=image.area)
 
     found: list[Detections] = []
     parts = []

@@ -20,8 +20,10 @@ from skyspot.inference.seams import Seam
 from skyspot.inference.workers import Pending, Workers, finish_in_order
 from skyspot.spec.metadata import ModelInfo
 
-SCORING_FLOOR = 0.001
-"""The `min_score` for evaluation: low enough not to cut the precision-recall curve."""
+SCORING_FLOOR = 0.01
+"""An anchor-free head starts every score here, so what lies below is background: most of the boxes, and no AP."""
+ANCHORED_SCORING_FLOOR = 0.001
+"""An anchored head multiplies objectness by class, so its true finds go lower."""
 MERGING_FLOOR = 0.05
 """Views this faint still take part in merging, so that a higher `min_score` only ever removes objects."""
 
@@ -35,6 +37,11 @@ class Finder:
         self.runtime = runtime
         self.info = info
         self._workers = Workers(runtime.streams)
+
+    @property
+    def scoring_floor(self) -> float:
+        """The `min_score` for evaluation: low enough not to cut the precision-recall curve."""
+        return ANCHORED_SCORING_FLOOR if self.info.architecture.anchored else SCORING_FLOOR
 
     def find(
         self,

@@ -11,14 +11,16 @@ from skyspot.spec.metadata import ObjectSizes
 SIDE_STEP_PX = 32
 """A network's input has sides that are multiples of this."""
 LARGEST_TILE_PX = 1536
+"""Larger tiles save little more overlap, and make memory depend more on how a scene happens to divide."""
 SMALLEST_OVERLAP_PX = 32
+AMPLE_OVERLAP_PX = 96
 LARGEST_OVERLAP_FRACTION = 0.25
 
 
 def overlap_for(sizes: ObjectSizes, tile_px: int | None) -> int:
-    """An overlap in which nearly every object is seen whole. The few larger ones are joined from their pieces."""
-    most = int((tile_px or LARGEST_TILE_PX) * LARGEST_OVERLAP_FRACTION)
-    return min(max(math.ceil(sizes.p99), SMALLEST_OVERLAP_PX), most)
+    """An overlap in which small objects are seen whole, and three quarters of a large one, whose pieces are joined."""
+    wanted = max(SMALLEST_OVERLAP_PX, min(sizes.p99, AMPLE_OVERLAP_PX), sizes.p99 / 2)
+    return min(math.ceil(wanted), int((tile_px or LARGEST_TILE_PX) * LARGEST_OVERLAP_FRACTION))
 
 
 def check_tiling(tile_px: int | None, overlap_px: int) -> None:
