@@ -29,23 +29,28 @@ def split_named(name: str) -> str | None:
     return SPLITS[match.lastindex - 1] if match and match.lastindex else None
 
 
-def children(folder: Path) -> tuple[list[Path], list[Path]]:
-    """A folder's own subfolders and files, in order, without hidden ones. Links count as what they lead to."""
+def children(folder: Path, suffixes: Collection[str] = ()) -> tuple[list[Path], list[Path]]:
+    """A folder's own subfolders, and its files with these suffixes, in order and without hidden ones.
+
+    Links count as what they lead to.
+    """
     try:
         with os.scandir(folder) as listing:
             entries = sorted((entry.name, entry.is_dir()) for entry in listing)
     except OSError as error:
         raise SkyspotError(f"{folder} could not be read: {error.strerror}. Check its permissions.") from None
-    shown = [(folder / name, is_folder) for name, is_folder in entries if not name.startswith((".", "__MACOSX"))]
-    return [path for path, is_folder in shown if is_folder], [path for path, is_folder in shown if not is_folder]
+    shown, endings = [entry for entry in entries if not entry[0].startswith((".", "__MACOSX"))], tuple(suffixes)
+    files = [name for name, is_folder in shown if not is_folder and name.lower().endswith(endings)]
+    # GDAL keeps its notes on an image in an .aux.xml file.
+    files = [name for name in files if not name.endswith(".aux.xml")]
+    return [folder / name for name, is_folder in shown if is_folder], [folder / name for name in files]
 
 
 def files_below(folder: Path, suffixes: Collection[str], above: frozenset[Path] = frozenset()) -> list[Path]:
     if (real := folder.resolve()) in above:  # a link back to a parent
         return []
-    folders, files = children(folder)
-    found = [file for file in files if file.suffix.lower() in suffixes]
-    return found + [file for below in folders for file in files_below(below, suffixes, above | {real})]
+    folders, files = children(folder, suffixes)
+    return files + [file for below in folders for file in files_below(below, suffixes, above | {real})]
 
 
 def split_folders(root: Path) -> list[Path]:

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -124,11 +124,10 @@ def _folder_format(folder: Path, default: str | None = None) -> str | None:
     """The format of a folder that has a label file for each image. `default` is for text files that do not tell."""
     if folder.name.lower().startswith("labeltxt"):  # its lines cannot be told from YOLO's if classes are numbers
         return "dota"
-    files = files_below(folder, (".xml", ".txt"))
-    xml = [path for path in files if path.suffix.lower() == ".xml"]
+    xml = files_below(folder, [".xml"])
     if xml and (default or any("<annotation" in read_start(path) for path in xml[:FILES_LOOKED_AT])):
         return "voc"
-    texts = [path for path in files if path.suffix.lower() == ".txt"]
+    texts = files_below(folder, [".txt"])
     return text_format(texts) or (default if texts else None)
 
 
@@ -151,11 +150,12 @@ def _search(root: Path, oriented: bool, depth: int) -> list[Layout]:
 
 
 def _layouts(root: Path, oriented: bool) -> Iterator[Layout]:
-    listings = [children(parent) for parent in split_folders(root)]
-    yamls = [path for path in listings[0][1] if path.suffix.lower() in YAML_SUFFIXES and _lists_images(path)]
+    parents = split_folders(root)
+    subfolders = [children(parent)[0] for parent in parents]
+    yamls = [path for path in children(root, YAML_SUFFIXES)[1] if _lists_images(path)]
     label_folders: list[Path] = []
     for name, default in LABEL_FOLDERS.items():
-        named = ([path for path in folders if re.fullmatch(name, path.name, re.IGNORECASE)] for folders, _ in listings)
+        named = ([path for path in folders if re.fullmatch(name, path.name, re.IGNORECASE)] for folders in subfolders)
         sources = tuple(_dior_folder(paths[0], oriented) for paths in named if paths)
         label_folders += sources
         if default == "yolo" and yamls:
@@ -164,23 +164,28 @@ def _layouts(root: Path, oriented: bool) -> Iterator[Layout]:
         elif found := next(filter(None, (_folder_format(source, default) for source in sources)), None):
             yield Layout(found, sources, root)
 
-    image_folders = [path for folders, _ in listings for path in folders if IMAGE_FOLDER.fullmatch(path.name)]
-    files = [path for _, files in [*listings, *map(children, label_folders + image_folders)] for path in files]
-    stems = {path.stem for path in files if path.suffix.lower() in IMAGE_SUFFIXES}
-    beside = [path for path in files if path.stem in stems and path.parent not in label_folders]
+    with_images = parents + [path for folders in subfolders for path in folders if IMAGE_FOLDER.fullmatch(path.name)]
+    beside = _files_in(with_images, (".xml", ".txt"))
+    stems = {path.stem for path in _files_in(with_images, IMAGE_SUFFIXES)} if beside else set()
+    beside = [path for path in beside if path.stem in stems]
     xml = [path for path in beside if path.suffix.lower() == ".xml"]
     if any("<annotation" in read_start(path) for path in xml[:FILES_LOOKED_AT]):
         yield Layout("voc", _outermost(xml), root)
     if found := text_format(texts := [path for path in beside if path.suffix.lower() == ".txt"]):
         yield Layout(found, _outermost(texts), root)
 
-    single = [path for path in files if path.suffix.lower() in (".json", *CSV_SUFFIXES, *VECTOR_SUFFIXES)]
+    single = _files_in(with_images + label_folders, (".json", *CSV_SUFFIXES, *VECTOR_SUFFIXES))
     formats = {path: file_format(path) for path in single if not path.name.endswith(".scenes.csv")}
     for name, tells in (("coco", _looks_like_coco), ("csv", has_labels), ("vector", Path.exists)):
         paths = [path for path, found in formats.items() if found == name]
         # A lone file is read even if it looks wrong, since its reader can say what is wrong with it.
-        if sources := tuple(filter(tells, paths)) or (tuple(paths) if len(formats) == 1 and stems else ()):
+        lone = len(formats) == len(paths) == 1 and _files_in(with_images, IMAGE_SUFFIXES)
+        if sources := tuple(paths if lone else filter(tells, paths)):
             yield Layout(name, sources, root)
+
+
+def _files_in(folders: Sequence[Path], suffixes: Collection[str]) -> list[Path]:
+    return [path for folder in folders for path in children(folder, suffixes)[1]]
 
 
 def _lists_images(path: Path) -> bool:

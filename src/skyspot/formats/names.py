@@ -1,10 +1,11 @@
 """Finding the image that a label file means by a name, and the class or column that a person means by a word."""
 
+import os
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from skyspot.formats.text import listed
 from skyspot.imagery import IMAGE_SUFFIXES
 
 IMAGE_FOLDER = re.compile(r"images?|imgs?|jpegimages.*|positive image set", re.IGNORECASE)
+FOLDERS_ABOVE = 2
 Parts = tuple[str, ...]
 
 
@@ -75,31 +77,38 @@ class ImageNames:
         return matches
 
     @cached_property
+    def _known(self) -> dict[int, tuple[Parts, Parts]]:
+        """Each image's name, and the same with the folders just above it."""
+        known = {}
+        for index, file in self._files.items():
+            name, path = _parts(file.name), _parts(os.path.abspath(file.path))  # noqa: PTH100 (drops `..`)
+            known[index] = name, path[-len(name) - FOLDERS_ABOVE : -len(name)] + name
+        return known
+
+    @cached_property
     def _exact(self) -> dict[Parts, list[int]]:
-        return _endings({index: _known_parts(file) for index, file in self._files.items()})
+        return _endings(self._known)
 
     @cached_property
     def _loose(self) -> dict[Parts, list[int]]:
-        known = {index: _known_parts(file) for index, file in self._files.items()}
-        return _endings({index: (_loosened(name), _loosened(path)) for index, (name, path) in known.items()})
+        return _endings({index: (_loosened(name), _loosened(path)) for index, (name, path) in self._known.items()})
 
 
 def _parts(name: str) -> Parts:
-    return tuple(part for part in name.strip().replace("\\", "/").split("/") if part not in ("", ".", ".."))
-
-
-def _known_parts(file: ImageFile) -> tuple[Parts, Parts]:
-    name = _parts(file.name)
-    return name, (*file.path.absolute().parts[: -len(name)], *name)
+    return tuple([part for part in name.strip().replace("\\", "/").split("/") if part not in ("", ".", "..")])
 
 
 def _loosened(parts: Parts) -> Parts:
     if not parts:
         return parts
-    *folders, name = (unicodedata.normalize("NFC", part).casefold() for part in parts)
+    name = unicodedata.normalize("NFC", parts[-1]).casefold()
     stem, dot, suffix = name.rpartition(".")
-    kept = (folder for folder in folders if not IMAGE_FOLDER.fullmatch(folder))
-    return (*kept, stem if dot + suffix in IMAGE_SUFFIXES else name)
+    return (*_telling_folders(parts[:-1]), stem if dot + suffix in IMAGE_SUFFIXES else name)
+
+
+@lru_cache(maxsize=256)
+def _telling_folders(folders: Parts) -> Parts:
+    return tuple(unicodedata.normalize("NFC", name).casefold() for name in folders if not IMAGE_FOLDER.fullmatch(name))
 
 
 def _endings(known: Mapping[int, tuple[Parts, Parts]]) -> dict[Parts, list[int]]:

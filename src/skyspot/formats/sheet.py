@@ -183,7 +183,6 @@ class Sheet:
         for source in sources:
             above = "".join(f"{name}/" for name in source.parts[-2:] if source.is_dir() and split_named(name))
             files = files_below(source, [suffix]) if source.is_dir() else [source]
-            files = [file for file in files if not file.name.endswith(".aux.xml")]  # GDAL's notes on an image
             depth = len(source.parts) if source.is_dir() else -1
             found |= {above + "/".join((*file.parts[depth:-1], file.stem)): file for file in files}
         alone = len(found) == len(self.files) == 1 and sources[0].is_file()
