@@ -48,12 +48,20 @@ def dataset_of(folder, boxes, areas):
 
 @given(length=st.integers(1, 200_000), overlap_px=st.integers(0, 700))
 def test_fitted_tiles_are_equal_overlap_enough_and_waste_little(length, overlap_px):
-    (row,) = plan_windows(length, 100, None, overlap_px)
-    (side,) = {window.width for window in row}
-    assert (row[0].x, row[-1].x + side) == (0, length)
+    (row,) = plan_windows(length, 100, None, overlap_px, cell_px=32)
+    (side,) = {32 * -(-window.width // 32) for window in row}
+    assert (row[0].x, row[-1].x + row[-1].width) == (0, length)
     assert side <= LARGEST_TILE_PX
     assert all(left.x + side - right.x >= overlap_px for left, right in itertools.pairwise(row))
-    assert len(row) * side < length + (len(row) - 1) * overlap_px + 32 * len(row)
+    assert len(row) * side < length + (len(row) - 1) * overlap_px + 64 * len(row)
+
+
+@given(length=st.integers(1, 20_000), tile_px=st.none() | st.integers(192, 2000), overlap_px=st.integers(0, 160))
+def test_a_networks_tiles_keep_to_its_cells_whatever_the_grid(length, tile_px, overlap_px):
+    (row,) = plan_windows(length, 100, tile_px, overlap_px, cell_px=32)
+    assert all(window.x % 32 == 0 and window.width <= (tile_px or LARGEST_TILE_PX) for window in row)
+    assert all(left.x + left.width - right.x >= overlap_px for left, right in itertools.pairwise(row))
+    assert row[-1].x + row[-1].width == length
 
 
 def test_the_overlap_follows_the_objects_and_leaves_room_in_the_tile():

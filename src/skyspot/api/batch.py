@@ -197,9 +197,11 @@ def _warn_of_overlap(scenes: Sequence[SceneReport]) -> None:
     placed = [scene for scene in scenes if scene.scanned_area and crs_of(scene.header)]
     if len(placed) < 2:
         return
-    from skyspot.scoring.counts import _overlapping
+    from skyspot.scoring.counts import overlapping_scenes
 
-    pairs = _overlapping({scene.header.name: place_area(scene.scanned_area, scene.header, LON_LAT) for scene in placed})
+    pairs = overlapping_scenes(
+        {scene.header.name: place_area(scene.scanned_area, scene.header, LON_LAT) for scene in placed}
+    )
     if pairs:
         log.warning(
             "Scenes overlap on the ground, such as %s and %s. An object there is listed once for each scene, so the "

@@ -82,7 +82,10 @@ class Finder:
             return replace(row, objects=objects, ground=shapely.transform(row.ground, lambda points: points * to_scene))
 
         predict = partial(self.predict, min_score=min(min_score, MERGING_FLOOR))
-        for row in start_rows(view, predict, tile_px, overlap_px, self._workers, area=area, start=start):
+        rows = start_rows(
+            view, predict, tile_px, overlap_px, self._workers, area=area, start=start, cell_px=SIDE_STEP_PX
+        )
+        for row in rows:
             yield row.then(in_scene)
 
     def tiling(self, tile_px: int | None, overlap_px: int | None) -> tuple[int | None, int]:

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from skyspot.errors import SkyspotError
 from skyspot.imagery import Window, tile_grid
 from skyspot.spec.metadata import ObjectSizes
@@ -34,18 +32,34 @@ def check_tiling(tile_px: int | None, overlap_px: int) -> None:
         )
 
 
-def plan_windows(width: int, height: int, tile_px: int | None, overlap_px: int) -> list[list[Window]]:
-    """Rows of tiles of `tile_px`; or, given no size, of the fewest and smallest equal tiles that cover the raster."""
+def plan_windows(width: int, height: int, tile_px: int | None, overlap_px: int, cell_px: int = 1) -> list[list[Window]]:
+    """Rows of tiles of `tile_px`; or, given no size, of the fewest and smallest equal tiles that cover the raster.
+
+    Args:
+        cell_px: Tiles start and end on multiples of this, where they are large enough to. A network's answer changes
+            a little as an object shifts within its coarsest cell; on such tiles it is the same whatever the grid.
+    """
     check_tiling(tile_px, overlap_px)
+    if (tile_px or LARGEST_TILE_PX) // cell_px <= math.ceil(overlap_px / cell_px):
+        cell_px = 1
+    across, down, overlap = (math.ceil(length / cell_px) for length in (width, height, overlap_px))
     if tile_px is not None:
-        return [list(row) for row in tile_grid(width, height, tile_px, overlap_px).rows()]
-    (xs, tile_width), (ys, tile_height) = _even_spans(width, overlap_px), _even_spans(height, overlap_px)
-    return [[Window(x, y, tile_width, tile_height) for x in xs] for y in ys]
+        rows = tile_grid(across, down, tile_px // cell_px, overlap).rows()
+    else:
+        (xs, wide), (ys, high) = (_even_spans(span, LARGEST_TILE_PX // cell_px, overlap) for span in (across, down))
+        rows = [[Window(x, y, wide, high) for x in xs] for y in ys]
+
+    def in_pixels(cells: Window) -> Window:
+        x1, y1, x2, y2 = (cell_px * edge for edge in cells.bounds)
+        return Window(x1, y1, min(x2, width) - x1, min(y2, height) - y1)
+
+    return [[in_pixels(cells) for cells in row] for row in rows]
 
 
-def _even_spans(length: int, overlap_px: int) -> tuple[list[int], int]:
-    if length <= LARGEST_TILE_PX:
+def _even_spans(length: int, longest: int, overlap: int) -> tuple[list[int], int]:
+    """The origins and the length of the spans."""
+    if length <= longest:
         return [0], length
-    count = math.ceil((length - overlap_px) / (LARGEST_TILE_PX - overlap_px))
-    side = math.ceil((length + (count - 1) * overlap_px) / count / SIDE_STEP_PX) * SIDE_STEP_PX
-    return np.linspace(0, length - side, count).round().astype(int).tolist(), side
+    count = math.ceil((length - overlap) / (longest - overlap))
+    side = math.ceil((length + (count - 1) * overlap) / count)
+    return [index * (length - side) // (count - 1) for index in range(count)], side

@@ -62,6 +62,7 @@ def start_rows(
     *,
     area: shapely.Geometry | None = None,
     start: Seam | None = None,
+    cell_px: int = 1,
 ) -> Iterator[Pending[Row]]:
     """Read each row of tiles and hand it to `workers`. Finish the rows in order; they no longer need the raster.
 
@@ -69,8 +70,9 @@ def start_rows(
         tile_px: None fits the tiles to the raster.
         area: Only tiles that meet it are read, and only objects centred in it are kept. In the raster's pixels.
         start: The `seam` of the last finished row of an earlier scan with the same arguments.
+        cell_px: See `plan_windows`.
     """
-    rows = plan_windows(raster.width, raster.height, tile_px, overlap_px)
+    rows = plan_windows(raster.width, raster.height, tile_px, overlap_px, cell_px)
     merger = SeamMerger(np.array([[window.bounds for window in row] for row in rows], float), start or Seam())
     shapely.prepare(area)
 

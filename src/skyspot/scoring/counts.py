@@ -28,7 +28,7 @@ def count_objects(
         raise SkyspotError(f"--total {total}: say {' or '.join(get_args(Total))}.")
     if total and by_scene:
         raise SkyspotError("--total adds scenes up, and --by-scene keeps them apart. Give only one of the two.")
-    tally, pairs = Tally(survey, zones), _overlapping(survey.extents)
+    tally, pairs = Tally(survey, zones), overlapping_scenes(survey.extents)
     if pairs and not total and not by_scene:
         more = f", among {len(pairs):,} pairs that do" if len(pairs) > 1 else ""
         log.warning(
@@ -51,7 +51,7 @@ def count_objects(
     return list(tally.rows(chosen, visits, None))
 
 
-def _overlapping(extents: Mapping[str, shapely.Geometry]) -> list[tuple[str, str]]:
+def overlapping_scenes(extents: Mapping[str, shapely.Geometry]) -> list[tuple[str, str]]:
     """Pairs of scenes that share ground, the earlier first."""
     names, tree = list(extents), shapely.STRtree(list(extents.values()))
     first, second = tree.query(tree.geometries, "intersects")
