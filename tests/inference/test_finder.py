@@ -17,7 +17,7 @@ from skyspot.inference.datasets import find_in_dataset
 from skyspot.inference.finder import Finder
 from skyspot.inference.plan import LARGEST_TILE_PX, overlap_for, plan_windows
 from skyspot.inference.workers import QUEUED_PER_THREAD, Workers
-from skyspot.spec.architecture import Architecture
+from skyspot.spec.architecture import ARCHITECTURES, Architecture
 from skyspot.spec.metadata import ObjectSizes
 
 
@@ -48,17 +48,25 @@ def dataset_of(folder, boxes, areas):
 
 @given(length=st.integers(1, 200_000), overlap_px=st.integers(0, 700))
 def test_fitted_tiles_are_equal_overlap_enough_and_waste_little(length, overlap_px):
-    (row,) = plan_windows(length, 100, None, overlap_px)
-    (side,) = {window.width for window in row}
-    assert (row[0].x, row[-1].x + side) == (0, length)
+    (row,) = plan_windows(length, 100, None, overlap_px, cell_px=32)
+    (side,) = {32 * -(-window.width // 32) for window in row}
+    assert (row[0].x, row[-1].x + row[-1].width) == (0, length)
     assert side <= LARGEST_TILE_PX
     assert all(left.x + side - right.x >= overlap_px for left, right in itertools.pairwise(row))
-    assert len(row) * side < length + (len(row) - 1) * overlap_px + 32 * len(row)
+    assert len(row) * side < length + (len(row) - 1) * overlap_px + 64 * len(row)
+
+
+@given(length=st.integers(1, 20_000), tile_px=st.none() | st.integers(192, 2000), overlap_px=st.integers(0, 160))
+def test_a_networks_tiles_keep_to_its_cells_whatever_the_grid(length, tile_px, overlap_px):
+    (row,) = plan_windows(length, 100, tile_px, overlap_px, cell_px=32)
+    assert all(window.x % 32 == 0 and window.width <= (tile_px or LARGEST_TILE_PX) for window in row)
+    assert all(left.x + left.width - right.x >= overlap_px for left, right in itertools.pairwise(row))
+    assert row[-1].x + row[-1].width == length
 
 
 def test_the_overlap_follows_the_objects_and_leaves_room_in_the_tile():
-    small, large = (ObjectSizes(smallest=4, median=side / 3, p99=side, largest=2 * side) for side in (40, 120))
-    assert 40 <= overlap_for(small, None) < 120 <= overlap_for(large, None)
+    small, large = (ObjectSizes(smallest=4, median=side / 3, p99=side, largest=2 * side) for side in (40, 300))
+    assert (overlap_for(small, None), overlap_for(large, None)) == (40, 150)
     assert overlap_for(large, 128) <= 64
 
 
@@ -114,6 +122,14 @@ def test_a_data_set_gives_one_table_for_each_image_within_its_labelled_ground(tm
     dataset = dataset_of(tmp_path, [[left], [], [left, right]], [None, None, shapely.box(100, 0, 200, 150)])
     found = find_in_dataset(Finder(BlobRuntime(), blob_info()), dataset)
     assert [part.boxes.tolist() for part in found] == [[left], [], [right]]
+
+
+@pytest.mark.parametrize(("name", "scores"), [("skyspot-s", [0.02]), ("yolov7", [0.02, 0.002])])
+def test_scoring_goes_lower_for_an_anchored_head(tmp_path, name, scores):
+    runtime = Scripted(([[10, 10, 30, 30], [50, 50, 70, 70]], [[0.02, 0], [0.002, 0]]))
+    finder = Finder(runtime, blob_info(architecture=ARCHITECTURES[name]))
+    (found,) = find_in_dataset(finder, dataset_of(tmp_path, [[]], [None]))
+    assert found.scores == pytest.approx(scores)
 
 
 def test_small_images_keep_every_stream_busy(tmp_path):

@@ -23,8 +23,10 @@ from skyspot.inference.seams import Seam
 from skyspot.inference.workers import Pending, Workers, finish_in_order
 from skyspot.spec.metadata import ModelInfo
 
-SCORING_FLOOR = 0.001
-"""The `min_score` for evaluation: low enough not to cut the precision-recall curve."""
+SCORING_FLOOR = 0.01
+"""An anchor-free head starts every score here, so what lies below is background: most of the boxes, and no AP."""
+ANCHORED_SCORING_FLOOR = 0.001
+"""An anchored head multiplies objectness by class, so its true finds go lower."""
 MERGING_FLOOR = 0.05
 """Views this faint still take part in merging, so that a higher `min_score` only ever removes objects."""
 
@@ -39,6 +41,11 @@ class Finder:
         self.info = info
         self.passes = ONE_PASS
         self._workers = Workers(runtime.streams)
+
+    @property
+    def scoring_floor(self) -> float:
+        """The `min_score` for evaluation: low enough not to cut the precision-recall curve."""
+        return ANCHORED_SCORING_FLOOR if self.info.architecture.anchored else SCORING_FLOOR
 
     def with_passes(self, passes: Passes) -> "Finder":
         """A finder on the same threads that looks at each tile in those ways."""
@@ -88,7 +95,10 @@ class Finder:
             return replace(row, objects=objects, ground=shapely.transform(row.ground, lambda points: points * to_scene))
 
         predict = partial(self.predict, min_score=min(min_score, MERGING_FLOOR))
-        for row in start_rows(view, predict, tile_px, overlap_px, self._workers, area=area, start=start):
+        rows = start_rows(
+            view, predict, tile_px, overlap_px, self._workers, area=area, start=start, cell_px=SIDE_STEP_PX
+        )
+        for row in rows:
             yield row.then(in_scene)
 
     def tiling(self, tile_px: int | None, overlap_px: int | None) -> tuple[int | None, int]:
