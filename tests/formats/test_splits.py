@@ -170,6 +170,14 @@ def test_only_an_explicit_split_scores_training_images_and_says_so(tmp_path):
         held_out(dataset, [], "test")
 
 
+def test_several_splits_are_scored_together(tmp_path):
+    dataset = pictures(tmp_path, numbered(3), splits=["train", "val", "test"])
+    chosen, words = held_out(dataset, [], "Valid, test")
+    assert (names(chosen), words) == ({"1.png", "2.png"}, "the declared val and test splits")
+    with pytest.raises(SkyspotError, match="no such split"):
+        held_out(dataset, [], "val,all")
+
+
 def test_tiles_of_a_training_scene_and_the_scene_of_training_tiles_are_not_new(tmp_path):
     scene, tiles = pictures(tmp_path, ["P1.png"], [81]), pictures(tmp_path, ["P1__2__0___0.png", "P2__1__0___0.png"])
     assert names(unseen(tiles, [record_training(scene)])) == {"P2__1__0___0.png"}
