@@ -4,7 +4,14 @@ import numpy as np
 from rasters import write_raster
 
 SMALL_NETWORK = {"backbone": "yolov7-tiny", "strides_px": (8,), "neck_width": 32}
-QUICK = SMALL_NETWORK | {"crop_px": 64, "batch": 8, "scale": 1, "zoom": (0.9, 1.1), "quantize": False}
+QUICK = SMALL_NETWORK | {
+    "crop_px": 64,
+    "batch": 8,
+    "scale": 1,
+    "zoom": (0.9, 1.1),
+    "mosaic_share": 0,
+    "quantize": False,
+}
 COLOURS = {"red": (220, 40, 40), "blue": (40, 40, 220)}
 
 

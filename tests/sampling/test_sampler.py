@@ -33,7 +33,7 @@ def sampler_of(folder, pixels, objects, *, area=None, seed=0, **settings):
     path = folder / "scene.tif"
     write_raster(path, pixels)
     dataset = Dataset(("a", "b"), (LabelledImage("scene.tif", path, 400, 400, objects, area),), "csv")
-    recipe = Recipe(**{"crop_px": 128, "batch": 40, "symmetries": "all", "scale": 1} | settings)
+    recipe = Recipe(**{"crop_px": 128, "batch": 40, "symmetries": "all", "scale": 1, "mosaic_share": 0} | settings)
     profile = plan_input(dataset, recipe, ReadOptions())
     return Sampler(Store(dataset, profile, ReadOptions(), recipe.cache_mb), recipe, seed)
 

@@ -14,13 +14,13 @@ def squares(sides, labels=None):
     return Detections([[0, 0, side, side] for side in sides], labels=labels)
 
 
-@pytest.mark.parametrize(("side", "scale"), [(80, 0.25), (21, 1.0), (5, 1.25)])
+@pytest.mark.parametrize(("side", "scale"), [(88, 0.25), (21, 1.0), (5, 1.25)])
 def test_the_scale_follows_the_small_objects(side, scale):
     assert choose_scale(squares([side] * 30 + [10 * side] * 30)) == scale
 
 
 def test_a_rare_class_of_small_objects_sets_the_scale():
-    assert choose_scale(squares([200] * 1000 + [40] * 30, [0] * 1000 + [1] * 30)) == 0.5
+    assert choose_scale(squares([200] * 1000 + [44] * 30, [0] * 1000 + [1] * 30)) == 0.5
 
 
 def test_the_default_rate_warms_up_stays_flat_and_falls():

@@ -48,7 +48,7 @@ class Recipe(BaseModel):
     hue: Share = 0.015
     saturation: Share = 0.3
     occlusion_share: Share = 0.0
-    mosaic_share: Share = 0.0
+    mosaic_share: Share = 0.8  # four times the objects in a step, which is what a short run lacks
     mixup_share: Share = 0.0
 
     # Optimisation

@@ -4,7 +4,7 @@ import numpy as np
 
 from skyspot.geometry import Detections
 
-SMALL_OBJECT_PX = 20
+SMALL_OBJECT_PX = 22
 """The size that the smallest tenth of the objects are brought to. Finer detail costs time and adds little."""
 MOST_ENLARGING = 1.25
 TINY_OBJECT_PX = 12
