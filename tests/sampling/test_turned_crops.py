@@ -25,7 +25,7 @@ def crops_of(folder, oblique=False, **settings):
     objects = Detections.oriented(BARS, labels=[0, 1])
     image = LabelledImage("scene.tif", folder / "scene.tif", 300, 300, objects)
     dataset = Dataset(("corner", "middle"), (image,), "dota", oblique=oblique)
-    recipe = Recipe(crop_px=128, batch=60, scale=1, brightness=0, **settings)
+    recipe = Recipe(**{"crop_px": 128, "batch": 60, "scale": 1, "brightness": 0, "mosaic_share": 0} | settings)
     profile = plan.plan_input(dataset, recipe, ReadOptions())
     recipe = plan.plan_recipe(recipe, dataset, profile, plan.measure_objects(objects))
     return Sampler(Store(dataset, profile, ReadOptions(), recipe.cache_mb), recipe, 0).batch(0)
