@@ -136,7 +136,7 @@ class Finder:
         boxes, scores = boxes[slots], scores[slots, labels]
         if self.info.architecture.oriented:  # clipping would leave no rectangle
             candidates = Detections.oriented(rectangle_corners(boxes.astype(float)), scores, labels)
-            candidates = candidates[(candidates.boxes[:, :2] < (width, height)).all(axis=1)]
+            candidates = candidates[(candidates.boxes[:, 0] < width) & (candidates.boxes[:, 1] < height)]
         else:
             candidates = Detections(boxes.clip(0, (width, height, width, height)), scores, labels)
         return suppress(candidates[candidates.areas > 0], self.info.nms_iou)
