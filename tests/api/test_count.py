@@ -111,12 +111,12 @@ def test_a_layer_corrected_by_hand(found, zones, caplog):
     )
     pd.concat([gpd.read_file(found, layer=0)[1:], drawn]).to_file(found, layer="detections")
 
-    counts = count(found, zones, layer_name="detections")
+    counts = count(found, zones)
     assert ships(counts) == {"west": 1, "calm": 1, "east": 1, "far": 1, OUTSIDE: 1, "(no location)": 1}
     assert ships(counts, "per_km2")["far"] is None and "spelt alike" in caplog.text
     assert sum(row.count or 0 for row in counts.rows) == 8 and "(no class)" in {row.class_name for row in counts.rows}
-    assert sum(ships(count(found, layer_name="detections", min_score=0.95)).values()) == 3
-    assert ships(count(found, layer_name="detections", by_scene=True)) == {
+    assert sum(ships(count(found, min_score=0.95)).values()) == 3
+    assert ships(count(found, by_scene=True)) == {
         ("a.tif", "(all)"): 4,
         ("(no scene)", "(all)"): 2,
     }
@@ -236,6 +236,11 @@ def test_rows_that_are_not_objects_and_two_spellings_of_an_accent(tmp_path):
     ]
     (tmp_path / "a.csv").write_text("\n".join(lines), "utf-8")
     assert [(row.class_name, row.count) for row in count(tmp_path / "a.csv").rows] == [("\u00e9", 2)]
+
+
+def test_the_reviewed_area_may_be_a_layer_beside_the_detections(found):
+    gpd.GeoSeries([strip(0, 500)], crs=UTM).to_file(found, layer="reviewed")
+    assert ships(count(found, aoi=f"{found}:reviewed"), "per_km2") == {"(all)": near(4)}
 
 
 def test_another_layer_does_not_borrow_the_table_of_scenes(found, zones):

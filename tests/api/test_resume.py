@@ -6,15 +6,20 @@ import sys
 import time
 from contextlib import closing
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pyogrio
 import pytest
+import shapely
 from blobs import blob_detector, paint, scattered
 from flaky_server import flaky_server
-from rasters import north_up, write_raster
+from geopandas import GeoSeries
+from rasters import UTM, north_up, write_raster
 
 from skyspot import SkyspotError
+from skyspot.files import DRAFT_PREFIX
+from skyspot.formats.writing import open_writer
 from skyspot.imagery import gdal_file
 from skyspot.inference.journal import open_journal
 
@@ -80,6 +85,50 @@ def test_a_scan_killed_at_random_moments_ends_as_an_unbroken_one(detector, tmp_p
     assert layer(out) == layer(tmp_path / "unbroken.gpkg")
     assert layer(out, "scenes") == layer(tmp_path / "unbroken.gpkg", "scenes")
     assert not list(tmp_path.glob(".found*"))
+
+
+def test_the_draft_of_a_killed_write_is_removed_and_another_outputs_is_not(detector, tmp_path):
+    add_scene(tmp_path / "in/a.tif")
+    dying = "import os, skyspot.formats.layers.qgis_style as style; style.by_class = lambda _: os._exit(9)"
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    assert subprocess.run([sys.executable, "-c", dying + SLOW_SCAN, tmp_path], env=environment).returncode == 9
+    assert list(tmp_path.glob(f"{DRAFT_PREFIX}*/found.gpkg"))
+
+    with open_writer(tmp_path / "found.csv", classes=["ship"]):
+        detector.detect_to(tmp_path / "in", tmp_path / "found.gpkg", tile_px=TILE_PX, resume=True)
+
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["found.csv", "found.gpkg", "in", "model.onnx"]
+
+
+def test_an_area_is_known_by_its_polygons_and_may_be_a_named_layer(detector, tmp_path):
+    scene, out, project = add_scene(tmp_path / "a.tif"), tmp_path / "found.csv", tmp_path / "project.gpkg"
+    options = {"aoi": f"{project}:port", "resume": True}
+
+    def draw(name, east):
+        GeoSeries([shapely.box(500_000, 4_999_000, east, 5_000_000)], crs=UTM).to_file(project, layer=name)
+
+    draw("town", 500_150)
+    draw("port", 500_050)
+    assert detector.detect_to(scene, out, **options).counts["ship"] == 24
+    draw("town", 500_100)
+    assert detector.detect_to(scene, out, **options).skipped == ("a.tif",)
+    draw("port", 500_100)
+    with pytest.raises(SkyspotError, match="--aoi"):
+        detector.detect_to(scene, out, **options)
+    with pytest.raises(SkyspotError, match="would replace the input"):
+        detector.detect_to(scene, project, overwrite=True, **options)
+
+
+def test_another_date_of_a_remote_tile_is_not_taken_for_the_one_scanned(detector, tmp_path):
+    out, urls = tmp_path / "found.csv", [f"/vsizip/{tmp_path}/{month}.zip/a.tif" for month in ("may", "june")]
+    for month, boxes in (("may", []), ("june", [(10, 10, 30, 30)])):
+        with ZipFile(tmp_path / f"{month}.zip", "w") as archive:
+            archive.write(write_raster(tmp_path / "a.tif", paint(100, 100, boxes)), "a.tif")
+    detector.detect_to(urls[0], out)
+    with pytest.raises(SkyspotError, match="list the earlier scenes too"):
+        detector.detect_to(urls[1], out, resume=True)
+    report = detector.detect_to(urls, out, resume=True)
+    assert (report.skipped, report.counts["ship"]) == (("may.zip/a.tif",), 1)
 
 
 def test_finished_rows_are_not_scanned_again(detector, tmp_path):

@@ -1,5 +1,4 @@
 import json
-import logging
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +8,7 @@ from blobs import BlobRuntime, blob_info, paint
 from PIL import Image
 from rasters import texture, write_raster
 
+from skyspot.api import models
 from skyspot.cli.app import main
 
 SHIP = [[100, 60, 140, 100]]
@@ -23,9 +23,12 @@ def runtime():
 def detect(tmp_path, monkeypatch, capsys, runtime):
     """Runs the command in a folder of inputs, and gives its exit status, standard output and standard error."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("skyspot.api.detect.open_model", lambda model, device: (runtime, blob_info()))
-    for name in ("handlers", "level", "propagate"):  # so that they are put back afterwards
-        monkeypatch.setattr(logging.getLogger("skyspot"), name, getattr(logging.getLogger("skyspot"), name))
+
+    def open_model(model, device):
+        models.log.info("Running the model.")
+        return runtime, blob_info()
+
+    monkeypatch.setattr("skyspot.api.detect.open_model", open_model)
     Path("model.onnx").write_bytes(b"weights")
     write_raster(Path("a.tif"), paint(300, 200, SHIP))
     write_raster(Path("two_bands.tif"), texture(64, 64, bands=2))
@@ -49,8 +52,8 @@ def files():
 
 def test_it_writes_the_layer_and_touches_nothing_else(detect):
     before = files()
-    status, out, _ = detect("a.tif -o found.gpkg")
-    assert status == 0
+    status, out, errors = detect("a.tif -o found.gpkg")
+    assert (status, errors) == (0, "Running the model.\n")
     assert "ship" in out and "found.gpkg" in out
     after = files()
     del after[Path("found.gpkg")]
@@ -76,7 +79,8 @@ def test_json_is_all_that_is_on_standard_output_even_when_some_sources_fail(dete
         ("missing.tif -o f.csv", "missing.tif does not exist"),
         ("empty.tif -o f.csv", "empty.tif is empty"),
         ("corrupt.tif -o f.csv", "corrupt.tif"),
-        ("cut.tif -o f.csv --tile 64", "cut.tif"),
+        ("cut.tif -o f.csv", "cut.tif"),
+        ("a.tif -o photo.png --to csv", "already exists"),
         ("corrupt.tif empty.tif -o f.csv", "None of the 2 scenes"),
         ("two_bands.tif -o f.csv", "the model needs 3 bands"),
         ("a.tif photo.png -o f.gpkg", "photo.png has no georeferencing"),
@@ -100,9 +104,22 @@ def test_bad_input_is_one_message_and_no_output(detect, line, words):
     before = files()
     status, out, errors = detect(line)
     assert (status, out) == (2, "")
-    assert errors.count("Error: ") == 1
+    assert errors.startswith("Error: ") and errors.count("Error: ") == 1
     assert words in errors
     assert files() == before
+
+
+def test_a_scene_that_fails_midway_leaves_nothing(detect):
+    before = files()
+    assert detect("cut.tif -o f.csv --tile 64")[0] == 2
+    assert files() == before
+
+
+@pytest.mark.parametrize(("out", "can_resume"), [("f.gpkg", True), ("f.parquet", False)])
+def test_resuming_is_suggested_only_where_it_works(detect, out, can_resume):
+    status, _, errors = detect(f"a.tif corrupt.tif -o {out}")
+    assert (status, "--resume" in errors) == (1, can_resume)
+    assert detect(f"a.tif corrupt.tif -o {out} --resume")[0] == (1 if can_resume else 2)
 
 
 def test_a_corrected_layer_is_refused_before_any_work(detect, runtime):

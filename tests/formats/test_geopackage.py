@@ -106,6 +106,16 @@ def test_a_layer_corrected_by_hand_is_refused_and_replaced_only_when_asked(tmp_p
     assert not query(out, "SELECT name FROM sqlite_master WHERE name LIKE '%shape%'")
 
 
+def test_a_layer_takes_more_scenes_without_a_column_that_was_deleted(tmp_path):
+    out = write(tmp_path / "a.gpkg", (placed(), TWO))
+    query(out, "ALTER TABLE detections DROP COLUMN length_m")
+    layer = gpd.read_file(write(out, (placed("b.tif"), TWO), extend=True), layer=0)
+    assert "length_m" not in layer and layer["width_m"][2] == layer["width_m"][0]
+    query(out, "ALTER TABLE detections RENAME COLUMN class TO kind")
+    with pytest.raises(SkyspotError, match="with class"):
+        write(out, (placed("c.tif"), TWO), extend=True)
+
+
 def test_a_users_own_layer_named_scenes_is_safe(tmp_path):
     DISTRICTS.to_file(tmp_path / "a.gpkg", layer="Scenes")
     with pytest.raises(SkyspotError, match="a layer of your own"):

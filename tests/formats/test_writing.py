@@ -1,4 +1,5 @@
 import csv
+import errno
 import json
 import subprocess
 import sys
@@ -264,6 +265,16 @@ def test_refusals_before_any_work(tmp_path, name, to, message):
     (tmp_path / "parts.dbf").touch()
     with pytest.raises(SkyspotError, match=message):
         check_output(tmp_path / name, to, overwrite=False)
+
+
+def test_a_file_that_another_program_has_locked_is_refused_before_any_work(tmp_path, monkeypatch):
+    def locked(path, mode):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    out = write(tmp_path / "a.csv", (placed(), TWO))
+    with monkeypatch.context() as patch, pytest.raises(SkyspotError, match="Close it"):
+        patch.setattr(Path, "open", locked)
+        check_output(out, overwrite=False, extend=True)
 
 
 def test_classes_that_a_format_cannot_hold_are_refused_before_any_work(tmp_path):

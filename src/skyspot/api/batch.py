@@ -15,7 +15,7 @@ from skyspot.api.resuming import IMAGERY, Settings, already_scanned, imagery_dig
 from skyspot.api.search import Search, areas_to_scan
 from skyspot.errors import SkyspotError
 from skyspot.formats.layers.ground import LON_LAT, crs_of, place_area
-from skyspot.formats.writing import SceneReport, check_output, open_writer
+from skyspot.formats.writing import SceneReport, check_output, open_writer, remove_drafts
 from skyspot.geometry import Detections
 from skyspot.imagery import NamedSource, SceneHeader, Source
 from skyspot.inference.journal import Journal, open_journal
@@ -80,6 +80,7 @@ def scan_batch(
 
     with open_journal(out) as journal:
         extend = take_up(journal, out, settings, overwrite=overwrite, resume=resume)
+        remove_drafts(out)  # the journal's lock shuts out other scans
         digests = {job.header.name: job.imagery for job in jobs}
         skipped = already_scanned(out, to, settings, digests) if extend else set()
         jobs = [job for job in jobs if job.header.name not in skipped]

@@ -119,7 +119,7 @@ def _confined(survey: Survey, zones: Sequence[Zone], aoi: str | Path | None) -> 
     if survey.crs is None:
         raise SkyspotError("--aoi: the layer has no coordinates on a map. Count without the option.")
     if aoi != "all":
-        _, areas, crs = read_areas(Path(aoi))
+        _, areas, crs = read_areas(*geopackage.split_layer(Path(aoi)))
         return survey.within(shapely.union_all([reproject_area(area, crs, survey.crs) for area in areas]))
     if not zones:
         raise SkyspotError("--aoi all says that every zone was surveyed. Name the zones with --zones.")

@@ -6,9 +6,13 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import shapely
+
 from skyspot.errors import SkyspotError
+from skyspot.formats.layers.geopackage import split_layer
 from skyspot.formats.writing import scanned_scenes
 from skyspot.imagery import SceneHeader, Source, is_remote
+from skyspot.imagery.remote import public_url
 from skyspot.inference.journal import Journal
 
 Settings = Mapping[str, object]
@@ -24,16 +28,28 @@ def digest(content: bytes) -> str:
 
 
 def imagery_digest(source: Source, header: SceneHeader) -> str:
-    """Tells one scene from another of the same name without reading all of it, and survives copying."""
+    """Tells one scene from another of the same name without reading all of it. A file may be copied."""
     placing = header.georeference and (header.georeference.transform, header.georeference.control_points)
     parts = [repr((header.width, header.height, placing)).encode()]
-    if isinstance(source, str | Path) and not is_remote(source) and Path(source).is_file():
+    if is_remote(source):  # one satellite tile has the same name, size and place on every date
+        parts.append(public_url(str(source)).encode())
+    elif isinstance(source, str | Path) and Path(source).is_file():
         with Path(source).open("rb") as file:
             size = file.seek(0, os.SEEK_END)
             for sample in range(SAMPLES):
                 file.seek(max(0, size - SAMPLE_BYTES) * sample // (SAMPLES - 1))
                 parts.append(file.read(SAMPLE_BYTES))
     return digest(b"".join(parts))
+
+
+def aoi_digest(aoi: str | Path | None) -> str | None:
+    """Of the polygons, and not of their file: that may hold other layers, or be saved again unchanged."""
+    if aoi is None or aoi == "all":
+        return None
+    from skyspot.formats.vector import read_layer  # brings the label readers, which most scans do not need
+
+    _, shapes, _ = read_layer(*split_layer(Path(aoi)))
+    return digest(shapely.get_coordinates(shapes).tobytes())
 
 
 def take_up(journal: Journal, out: Path, settings: Settings, *, overwrite: bool, resume: bool) -> bool:
@@ -70,8 +86,8 @@ def already_scanned(out: Path, to: str | None, settings: Settings, digests: Mapp
     for name, imagery in digests.items():
         if imagery and held.get(name, imagery) != imagery:
             raise SkyspotError(
-                f"{out} holds a scene named {name}, but this one has other pixels or lies elsewhere. "
-                "Rename it to add it, or give --overwrite to scan everything again."
+                f"{out} holds a scene named {name}, but this one has other pixels, place or URL. "
+                "To add it, list the earlier scenes too, or rename it. To scan everything again, give --overwrite."
             )
     # Names are paths below the sources' common folder, which moves when sources are added.
     moved = {(Path(name).name, imagery) for name, imagery in held.items() if name not in digests}

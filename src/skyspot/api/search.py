@@ -7,7 +7,7 @@ from pathlib import Path
 import shapely
 
 from skyspot.api.result import Result
-from skyspot.api.resuming import Settings, digest
+from skyspot.api.resuming import Settings, aoi_digest
 from skyspot.errors import SkyspotError
 from skyspot.geometry import Detections
 from skyspot.imagery import Scene, SceneHeader, Source, open_scene
@@ -49,7 +49,7 @@ class Search:
             "--overlap": self.overlap_px,
             "--bands": None if self.bands is None else ",".join(map(str, self.bands)),
             "--gsd": self.gsd_m,
-            "--aoi": None if self.aoi in (None, "all") else digest(Path(str(self.aoi)).read_bytes()),
+            "--aoi": aoi_digest(self.aoi),
         }
 
     def open(self, source: Source, name: str | None = None) -> Scene:

@@ -1,5 +1,8 @@
 """`skyspot detect`."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +11,7 @@ from typer import Argument, Exit, Option
 from skyspot.cli.console import messages, print_json, print_table, progress_bar
 from skyspot.cli.data_options import parse_bands
 from skyspot.cli.options import Device, Json, Overwrite
+from skyspot.progress import Progress
 
 SOME_FAILED = 1
 INTERRUPTED = 130
@@ -39,10 +43,14 @@ def detect(
 ) -> None:
     """Find objects in imagery of any size, and write a map layer or a table."""
     from skyspot.api.detect import load
+    from skyspot.formats.writing import EXTENDABLE_FORMATS, check_output, output_format
 
-    detector = load(model, device)
+    check_output(out, to, overwrite=overwrite or resume)
+    with _held_back("skyspot.api.models") as notices:
+        detector = load(model, device)
     try:
-        with progress_bar() as progress:
+        with progress_bar() as bar:
+            progress = _announcing(notices, bar)
             report = detector.detect_to(
                 sources,
                 out,
@@ -80,5 +88,29 @@ def detect(
         words = ", ".join(f"{count:,} {status}" for status, count in tally.items() if count)
         print(f"Wrote {out}. Objects scoring {report.min_score:.3g} or more: {total:,}. Scenes: {words}.")
     if report.failed:
-        messages.print("To scan only the failed scenes, repeat the command with --resume.")
+        if output_format(out, to) in EXTENDABLE_FORMATS:
+            messages.print("To scan only the failed scenes, repeat the command with --resume.")
         raise Exit(SOME_FAILED)
+
+
+@contextmanager
+def _held_back(logger_name: str) -> Iterator[list[logging.LogRecord]]:
+    """Collect a logger's notices in place of showing them."""
+    logger = logging.getLogger(logger_name)
+    notices: list[logging.LogRecord] = []
+    logger.addFilter(notices.append)
+    try:
+        yield notices
+    finally:
+        logger.removeFilter(notices.append)
+
+
+def _announcing(notices: list[logging.LogRecord], bar: Progress) -> Progress:
+    """Show `notices` only once work is under way, so that bad input gets its one message and no other."""
+
+    def progress(description: str, fraction: float) -> None:
+        while notices:
+            logging.getLogger(notices[0].name).handle(notices.pop(0))
+        bar(description, fraction)
+
+    return progress

@@ -1,14 +1,13 @@
 """Write objects to any output format, whole or not at all."""
 
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from skyspot.errors import SkyspotError
-from skyspot.files import refuse_existing, replacing
+from skyspot.files import DRAFT_PREFIX, refuse_existing, replacing
 from skyspot.formats.layers import csv_table, geojson, geopackage, label_files, scenes
 from skyspot.formats.layers.ground import crs_of
 from skyspot.formats.layers.spool import SceneReport, Spool
@@ -96,8 +95,9 @@ def refuse_input(out: Path, inputs: Iterable[str | Path]) -> None:
     """Stop if writing `out` would replace one of `inputs`, under any of its names. URLs among them are passed over."""
     if not out.exists():
         return
-    for path in map(Path, inputs):
+    for given in inputs:
         with suppress(OSError):
+            path, _ = geopackage.split_layer(Path(given))
             if out.samefile(path) or (out.is_dir() and out.resolve() in path.resolve(strict=True).parents):
                 raise SkyspotError(f"{out}: writing there would replace the input {path}. Choose another name.")
 
@@ -122,13 +122,23 @@ def open_writer(
     name = output_format(out, to)
     contents = Contents(tuple(classes), scored, oriented, points)
     # The spool is on the output's disk, since the system's temporary folder may be held in memory.
-    with replacing(out) as draft, tempfile.TemporaryFile(dir=draft.parent) as file:
-        spool = Spool(file, oriented)
-        yield Writer(out, name, spool)
-        layer = Layer(replace(contents, flagged=spool.flagged), spool, out if extend and out.exists() else None)
-        _refuse_unreplaceable(out, name)  # again, since a scan can take hours
-        _write(layer, name, draft, out)
+    with replacing(out) as draft:
+        with _spool_beside(draft).open("w+b") as file:
+            spool = Spool(file, oriented)
+            yield Writer(out, name, spool)
+            layer = Layer(replace(contents, flagged=spool.flagged), spool, out if extend and out.exists() else None)
+            _refuse_unreplaceable(out, name)  # again, since a scan can take hours
+            _write(layer, name, draft, out)
+        _spool_beside(draft).unlink()
         _clear_earlier(out, name, draft)
+
+
+def remove_drafts(out: Path) -> None:
+    """Delete what killed writers of `out` left behind. The caller must know that none is still at work."""
+    for folder in out.parent.glob(f"{DRAFT_PREFIX}*"):
+        with suppress(OSError):  # in a shared folder, it may be someone else's
+            if _spool_beside(folder / out.name).exists() or (folder / out.name).exists():
+                shutil.rmtree(folder)
 
 
 def scanned_scenes(out: str | Path, to: str | None = None) -> dict[str, str]:
@@ -143,6 +153,10 @@ def scanned_scenes(out: str | Path, to: str | None = None) -> dict[str, str]:
             f"{out} has no table of scenes to tell what was scanned. Choose another name, or give --overwrite."
         )
     return {row["image"]: row["settings"] or "" for row in rows if row["status"] == "scanned"}
+
+
+def _spool_beside(draft: Path) -> Path:
+    return draft.with_name(f"{draft.name}.spool")
 
 
 def _write(layer: Layer, name: str, draft: Path, out: Path) -> None:
@@ -178,6 +192,7 @@ def _refuse_unreplaceable(out: Path, name: str) -> None:
     if name not in FOLDER_FORMATS:
         if out.is_dir():
             raise SkyspotError(f"{out} is a folder, but {name} is written as a file. Choose another name.")
+        _refuse_locked(out)
         if name == "gpkg":
             geopackage.check_replaceable(out)
     elif out.is_file():
@@ -191,6 +206,17 @@ def _refuse_unreplaceable(out: Path, name: str) -> None:
                     f"{out} holds more than labels ({path.relative_to(out)}), and would be replaced as a whole. "
                     "Choose another folder."
                 )
+
+
+def _refuse_locked(out: Path) -> None:
+    """A spreadsheet on Windows locks its file. The table of scenes would be replaced, and the objects would not."""
+    try:
+        if out.exists():
+            out.open("r+b").close()
+    except OSError as error:
+        raise SkyspotError(
+            f"{out} cannot be replaced: {error.strerror}. Close it in any other program, or choose another name."
+        ) from error
 
 
 def _refuse_unplaced(out: Path, name: str, headers: Iterable[SceneHeader]) -> None:

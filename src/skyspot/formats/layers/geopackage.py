@@ -16,11 +16,17 @@ import shapely
 from skyspot.errors import SkyspotError
 from skyspot.formats.layers import geopackage_tables as tables
 from skyspot.formats.layers import qgis_style, scenes
-from skyspot.formats.layers.table import Layer, to_wkb
+from skyspot.formats.layers.table import TEXT_COLUMNS, Layer, to_wkb
 from skyspot.geometry import boxes_around
 
 SQLITE_SIGNATURE = b"SQLite format 3\0"
 SQL_TYPES = {"O": "TEXT", "f": "REAL", "i": "MEDIUMINT"}  # by numpy's kind
+
+
+def split_layer(path: Path) -> tuple[Path, str | None]:
+    """The file and the layer that `--aoi` names, as in `found.gpkg:reviewed`."""
+    file, _, layer = path.name.rpartition(":")
+    return (path.with_name(file), layer) if file and not path.exists() else (path, None)
 
 
 def is_database(path: Path) -> bool:
@@ -87,28 +93,30 @@ def _replace_layers(database: sqlite3.Connection, layer: Layer) -> None:
         tables.replace_layer(database, scenes.LAYER_NAME, "MULTIPOLYGON", scenes.COLUMNS, srs_id, footprints)
         tables.set_style(database, scenes.LAYER_NAME, qgis_style.outline_only())
     types = {name: SQL_TYPES[dtype.kind] for name, dtype in contents.column_types.items()}
-    objects = _object_batches(layer, srs_id, layer.crs)
+    objects = _object_batches(layer, list(types), srs_id, layer.crs)
     tables.replace_layer(database, contents.name, contents.geometry_type.upper(), types, srs_id, objects)
     tables.set_style(database, contents.name, qgis_style.by_class(contents))
 
 
 def _extend_layers(database: sqlite3.Connection, layer: Layer) -> None:
-    name, columns = layer.contents.name, layer.contents.column_types
-    if missing := {"geom", *columns} - tables.column_names(database, name):
+    name = layer.contents.name
+    present = tables.column_names(database, name)
+    columns = [column for column in layer.contents.column_types if column in present]  # the user may have dropped some
+    if missing := {"geom", *TEXT_COLUMNS} - present:
         raise SkyspotError(
             f"{layer.extends} cannot be added to: it needs a layer '{name}' with {', '.join(sorted(missing))}. "
             "Restore what was renamed or removed."
         )
-    tables.extend_layer(database, name, columns, _object_batches(layer, *tables.layer_crs(database, name)))
+    tables.extend_layer(database, name, columns, _object_batches(layer, columns, *tables.layer_crs(database, name)))
     renewed = [(image,) for image in scenes.reported_names(layer)]
     database.executemany(f"DELETE FROM {scenes.LAYER_NAME} WHERE image = ?", renewed)
     footprints = _scene_batches(layer, *tables.layer_crs(database, scenes.LAYER_NAME))
     tables.extend_layer(database, scenes.LAYER_NAME, scenes.COLUMNS, footprints)
 
 
-def _object_batches(layer: Layer, srs_id: int, crs: str) -> Iterator[tables.Batch]:
+def _object_batches(layer: Layer, names: list[str], srs_id: int, crs: str) -> Iterator[tables.Batch]:
     for columns, shapes in layer.features(crs):
-        values = [column.tolist() for column in columns.values()]  # SQLite stores NaN as NULL
+        values = [columns[name].tolist() for name in names]  # SQLite stores NaN as NULL
         yield zip(to_wkb(shapes, tables.geometry_prefix(srs_id)), *values, strict=True), boxes_around(shapes)
 
 

@@ -14,6 +14,7 @@ from skyspot.formats.layers.spool import Spool
 from skyspot.geometry import Detections
 from skyspot.imagery import SceneHeader
 
+DETECTIONS = "detections"
 TEXT_COLUMNS = ("image", "class")
 
 Columns = dict[str, np.ndarray]
@@ -32,7 +33,7 @@ class Contents:
 
     @property
     def name(self) -> str:
-        return "detections" if self.scored else "labels"
+        return DETECTIONS if self.scored else "labels"
 
     @property
     def geometry_type(self) -> str:
