@@ -12,7 +12,7 @@ from PIL import Image
 from pyproj import Transformer
 from rasters import UTM, north_up, write_raster
 
-from skyspot import SkyspotError
+from skyspot import SkyspotError, count
 
 SHIP = [[100, 60, 140, 100]]
 
@@ -53,6 +53,23 @@ def test_the_file_holds_what_detect_finds(detector, tmp_path):
     detector.detect_to(scene, tmp_path / "a.csv", tile_px=160)
     written = [[row[name] for name in ("xmin", "ymin", "xmax", "ymax")] for row in rows_of(tmp_path / "a.csv")]
     assert in_order(written) == in_order(detector.detect(scene, tile_px=160).boxes) == in_order(boxes)
+
+
+def test_a_result_gives_its_objects_one_by_one(detector):
+    found = detector.detect(paint(300, 200, [*SHIP, [10, 10, 30, 30]], [250, 200]))
+    assert found[found.scores.argmax()].boxes.tolist() == SHIP
+    assert [one.counts["ship"] for one in found] == [1, 1]
+
+
+def test_a_tilde_is_the_home_folder(detector, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    scene = write_raster(tmp_path / "home/a.tif", paint(300, 200, SHIP))
+    detector.detect(scene).save("~/saved.gpkg")
+    detector.detect_to("~/a.tif", "~/found.gpkg")
+    count("~/found.gpkg", out="~/counts.csv")
+    assert {path.stem for path in (tmp_path / "home").iterdir()} == {"a", "saved", "found", "counts"}
 
 
 def test_two_photos_of_one_name_stay_two(detector, tmp_path):

@@ -131,6 +131,14 @@ def test_another_date_of_a_remote_tile_is_not_taken_for_the_one_scanned(detector
     assert (report.skipped, report.counts["ship"]) == (("may.zip/a.tif",), 1)
 
 
+def test_another_array_of_the_same_size_is_another_scene(detector, tmp_path):
+    options = {"out": tmp_path / "found.csv", "min_score": np.float32(0.3), "tile_px": np.int64(128), "resume": True}
+    detector.detect_to(paint(100, 100, []), **options)
+    assert detector.detect_to(paint(100, 100, []), **options).skipped == ("image",)
+    with pytest.raises(SkyspotError, match="other pixels"):
+        detector.detect_to(paint(100, 100, [(10, 10, 30, 30)]), **options)
+
+
 def test_finished_rows_are_not_scanned_again(detector, tmp_path):
     scene, out = add_scene(tmp_path / "a.tif"), tmp_path / "found.gpkg"
     stop_halfway(detector, scene, out)

@@ -124,6 +124,13 @@ def test_scenes_in_different_crss_share_a_layer(tmp_path, suffix):
         assert layer.iloc[[index]].to_crs(crs).centroid.iloc[0].distance(shapely.Point(EAST + 15, NORTH - 12.5)) < 1e-3
 
 
+def test_longitudes_past_180_are_kept_only_in_the_scenes_own_crs(tmp_path):
+    scene = placed(crs="EPSG:4326", x=200, y=20, step=1e-6), TWO[:1]
+    for suffix, lon in [("geojson", -160), ("gpkg", 200)]:
+        assert read(write(tmp_path / f"a.{suffix}", scene)).total_bounds[0] == pytest.approx(lon, abs=1e-3)
+    assert float(rows(write(tmp_path / "a.csv", scene))[0]["lon"]) == pytest.approx(-160, abs=1e-3)
+
+
 def test_the_antimeridian_stretches_nothing_round_the_world(tmp_path):
     x, y = Transformer.from_crs(4326, 32760, always_xy=True).transform(180, -17)
     out = write(tmp_path / "a.geojson", (placed(crs="EPSG:32760", x=x - 15, y=y), TWO[:1]))
@@ -241,7 +248,7 @@ def test_extending_keeps_corrections(tmp_path, suffix):
     check_output(out, overwrite=False, extend=True)
     write(out, (SceneReport(placed("b.tif", "EPSG:32634", x=EAST - 500_000), settings="two"), TWO), extend=True)
 
-    layer = gpd.read_file(out, layer="detections" if suffix == "gpkg" else 0)
+    layer = gpd.read_file(out, layer=0)
     assert layer["image"].tolist() == ["a.tif", "b.tif", "b.tif"] and layer["note"][0] == "checked"
     assert scanned_scenes(out) == {"a.tif": "one", "b.tif": "two"}
     if suffix != "csv":
@@ -280,6 +287,12 @@ def test_a_file_that_another_program_has_locked_is_refused_before_any_work(tmp_p
 def test_classes_that_a_format_cannot_hold_are_refused_before_any_work(tmp_path):
     with pytest.raises(SkyspotError, match="cannot hold the classes ship"):
         check_output(tmp_path / "out", "visdrone", classes=CLASSES, overwrite=False)
+
+
+@pytest.mark.parametrize("to", ["coco", *FOLDERS])
+def test_scenes_that_would_share_a_label_file_are_refused_before_any_work(tmp_path, to):
+    with pytest.raises(SkyspotError, match="would share one label file"):
+        check_output(tmp_path / "out", to, headers=[plain("a.jpg"), plain("a.tif")], overwrite=False)
 
 
 def test_yolo_lines_are_as_labelling_tools_read_them(tmp_path):

@@ -76,7 +76,7 @@ def scan_batch(
     """See `Detector.detect_to`."""
     jobs = _make_jobs(search, sources)
     check_output(out, to, headers=[job.header for job in jobs if not job.error], overwrite=overwrite or resume)
-    settings = search.settings
+    settings = {name: np.asarray(value).item() for name, value in search.settings.items()}  # JSON lacks numpy's types
 
     with open_journal(out) as journal:
         extend = take_up(journal, out, settings, overwrite=overwrite, resume=resume)

@@ -85,19 +85,21 @@ def count(
             surveyed, and "all" says that every zone was.
         min_score: Leave out objects that score less. Those with no score are kept.
     """
+    layer, zones = Path(layer).expanduser(), None if zones is None else Path(zones).expanduser()
     if out is not None:
-        _check_out(Path(out), [path for path in (layer, zones, aoi) if path], bool(zones), overwrite)
+        out = Path(out).expanduser()
+        _check_out(out, [path for path in (layer, zones, aoi) if path], bool(zones), overwrite)
     if min_score is not None and not 0 <= min_score <= 1:
         raise SkyspotError(f"--min-score {min_score:g}: scores run from 0 to 1.")
     if zones is None and (zones_layer or zone_column):
         raise SkyspotError("--zones-layer and --zone-column describe a file of zones. Name it with --zones.")
     # Objects go to the zones' CRS, and not the reverse: a point moves exactly, and a border does not.
-    named, crs = ([], None) if zones is None else read_zones(Path(zones), zones_layer, zone_column)
-    survey = read_survey(Path(layer), crs, layer=layer_name, class_column=class_column, min_score=min_score)
+    named, crs = ([], None) if zones is None else read_zones(zones, zones_layer, zone_column)
+    survey = read_survey(layer, crs, layer=layer_name, class_column=class_column, min_score=min_score)
     survey = _confined(survey, named, aoi)
     if survey.crs and survey.scanned is None:
         log.info(
-            f"{Path(layer).name} has no table of scenes, so there are no densities, and 0 may mean never surveyed. "
+            f"{layer.name} has no table of scenes, so there are no densities, and 0 may mean never surveyed. "
             "To say what ground was surveyed, give --aoi FILE, or --aoi all for every zone."
         )
     counts = Counts(count_objects(survey, named, total=total, by_scene=by_scene), named, survey.crs)
@@ -109,7 +111,7 @@ def count(
     ):
         log.warning(f"No object lies in any zone of {zones}. Check that both files are of one place.")
     if out is not None:
-        _write(counts, Path(out))
+        _write(counts, out)
     return counts
 
 

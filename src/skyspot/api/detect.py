@@ -98,7 +98,7 @@ class Detector:
             preview: A picture to draw of the scene in which most was found.
             resume: Go on with an unfinished scan, or add the failed and new scenes to a finished one.
         """
-        out, preview = Path(out), Path(preview) if preview else None
+        out, preview = Path(out).expanduser(), Path(preview).expanduser() if preview else None
         given = [sources] if isinstance(sources, Source) else list(sources)
         named = find_sources(given)
         inputs = [*given, *(source.source for source in named), aoi, self._file]

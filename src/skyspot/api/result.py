@@ -53,7 +53,7 @@ class Result(Detections):
         result._source, result._bands = source, bands
         return result
 
-    def __getitem__(self, rows: slice | np.ndarray | list[int]) -> "Result":
+    def __getitem__(self, rows: int | slice | np.ndarray | list[int]) -> "Result":
         return self._holding(super().__getitem__(rows))
 
     def replace(self, **columns: Any) -> "Result":
@@ -70,6 +70,7 @@ class Result(Detections):
 
     def save(self, path: str | Path, to: str | None = None, *, overwrite: bool = False) -> None:
         """Write the format that the suffix of `path` stands for, or that `to` names."""
+        path = Path(path).expanduser()
         inputs = [self._source] if isinstance(self._source, str | Path) else []
         check_output(path, to, headers=[self.header], inputs=inputs, classes=self.classes, overwrite=overwrite)
         oriented = self.corners is not None
@@ -95,8 +96,9 @@ class Result(Detections):
         from skyspot.report.style import check_picture, save_picture
 
         if path is not None:
+            path = Path(path).expanduser()
             inputs = [self._source] if isinstance(self._source, str | Path) else []
-            check_picture(Path(path), inputs=inputs, overwrite=overwrite)
+            check_picture(path, inputs=inputs, overwrite=overwrite)
         with open_scene(self._source, name=self.header.name, bands=self._bands) as scene:
             figure = draw_preview(scene, self, self.classes, points=self.points)
         if path is not None:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import shapely
 
 from skyspot.errors import SkyspotError
@@ -28,12 +29,14 @@ def digest(content: bytes) -> str:
 
 
 def imagery_digest(source: Source, header: SceneHeader) -> str:
-    """Tells one scene from another of the same name without reading all of it. A file may be copied."""
+    """Tells one scene from another of the same name. Of a file it reads only samples, and a copy is the same scene."""
     placing = header.georeference and (header.georeference.transform, header.georeference.control_points)
     parts = [repr((header.width, header.height, placing)).encode()]
-    if is_remote(source):  # one satellite tile has the same name, size and place on every date
+    if not isinstance(source, str | Path):
+        parts.append(hashlib.sha256(np.ascontiguousarray(source).data).digest())
+    elif is_remote(source):  # one satellite tile has the same name, size and place on every date
         parts.append(public_url(str(source)).encode())
-    elif isinstance(source, str | Path) and Path(source).is_file():
+    elif Path(source).is_file():
         with Path(source).open("rb") as file:
             size = file.seek(0, os.SEEK_END)
             for sample in range(SAMPLES):

@@ -98,11 +98,16 @@ def _held_back(logger_name: str) -> Iterator[list[logging.LogRecord]]:
     """Collect a logger's notices in place of showing them."""
     logger = logging.getLogger(logger_name)
     notices: list[logging.LogRecord] = []
-    logger.addFilter(notices.append)
+
+    def hold(notice: logging.LogRecord) -> bool:
+        notices.append(notice)
+        return False
+
+    logger.addFilter(hold)
     try:
         yield notices
     finally:
-        logger.removeFilter(notices.append)
+        logger.removeFilter(hold)
 
 
 def _announcing(notices: list[logging.LogRecord], bar: Progress) -> Progress:

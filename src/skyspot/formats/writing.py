@@ -89,6 +89,8 @@ def check_output(
     _refuse_unplaced(out, name, headers)
     if classes and name in FOLDER_FORMATS:
         label_files.check_classes(classes, name)
+    if name in ("coco", *FOLDER_FORMATS):
+        label_files.check_names(headers)
 
 
 def refuse_input(out: Path, inputs: Iterable[str | Path]) -> None:

@@ -73,11 +73,11 @@ class Detections:
     def __len__(self) -> int:
         return len(self.boxes)
 
-    def __getitem__(self, rows: slice | np.ndarray | list[int]) -> "Detections":
-        """Select rows by a slice, a mask or indices."""
-        return Detections(
-            **{name: None if column is None else column[rows] for name, column in self._columns().items()}
-        )
+    def __getitem__(self, rows: int | slice | np.ndarray | list[int]) -> "Detections":
+        """Select rows by a slice, a mask or indices. One index gives a table of one row."""
+        rows = [int(rows)] if isinstance(rows, int | np.integer) else rows
+        chosen: dict[str, Any] = {name: column[rows] for name, column in self._columns().items() if column is not None}
+        return Detections(**chosen)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self)} {'upright' if self.corners is None else 'oriented'} boxes>"
@@ -99,7 +99,7 @@ class Detections:
 
     def replace(self, **columns: Any) -> "Detections":
         """A copy with other values in the named columns. New boxes bring their own areas."""
-        stale = {"areas": None} if "boxes" in columns else {}
+        stale: dict[str, Any] = {"areas": None} if "boxes" in columns else {}
         return Detections(**self._columns() | stale | columns)
 
     def moved(self, scale: ArrayLike = 1.0, offset: ArrayLike = 0.0) -> "Detections":

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from skyspot.formats.layers.ground import LON_LAT, crs_of, place_points
+from skyspot.formats.layers.ground import LON_LAT, crs_of, place_objects
 from skyspot.formats.layers.spreadsheet import format_cell, read_rows, write_rows
 from skyspot.formats.layers.table import TEXT_COLUMNS, Columns, Layer
 from skyspot.geometry import Detections
@@ -61,5 +61,5 @@ def _column_names(layer: Layer) -> list[str]:
 def _positions(header: SceneHeader, objects: Detections) -> Columns:
     columns = dict(zip(BOX + CORNERS, [*objects.boxes.T, *objects.outlines.reshape(-1, 8).T], strict=True))
     if crs_of(header):
-        columns["lon"], columns["lat"] = place_points(objects.centers, header, LON_LAT).T
+        columns["lon"], columns["lat"] = place_objects(objects.centers, header, LON_LAT).T
     return columns

@@ -108,6 +108,7 @@ def _extend_layers(database: sqlite3.Connection, layer: Layer) -> None:
             "Restore what was renamed or removed."
         )
     tables.extend_layer(database, name, columns, _object_batches(layer, columns, *tables.layer_crs(database, name)))
+    tables.list_first(database, name)  # saving it again in a GIS puts it last
     renewed = [(image,) for image in scenes.reported_names(layer)]
     database.executemany(f"DELETE FROM {scenes.LAYER_NAME} WHERE image = ?", renewed)
     footprints = _scene_batches(layer, *tables.layer_crs(database, scenes.LAYER_NAME))

@@ -63,22 +63,24 @@ def replace_layer(
     database.execute(
         f"CREATE TABLE {name} (fid INTEGER PRIMARY KEY AUTOINCREMENT NOT NULL, geom {geometry_type}, {declared})"
     )
-    # Readers list layers in the order of these two tables' rows.
     database.execute(
-        "INSERT INTO gpkg_contents (rowid, table_name, data_type, srs_id) "
-        "SELECT min(rowid) - 1, ?, 'features', ? FROM gpkg_contents",
-        (name, srs_id),
+        "INSERT INTO gpkg_contents (table_name, data_type, srs_id) VALUES (?, 'features', ?)", (name, srs_id)
     )
-    database.execute(
-        "INSERT INTO gpkg_geometry_columns (rowid, table_name, column_name, geometry_type_name, srs_id, z, m) "
-        "SELECT min(rowid) - 1, ?, 'geom', ?, ?, 0, 0 FROM gpkg_geometry_columns",
-        (name, geometry_type, srs_id),
-    )
+    database.execute("INSERT INTO gpkg_geometry_columns VALUES (?, 'geom', ?, ?, 0, 0)", (name, geometry_type, srs_id))
+    list_first(database, name)
     database.execute("INSERT INTO gpkg_extensions VALUES (?, 'geom', ?, ?, ?)", (name, *RTREE_EXTENSION))
     index = SpatialIndex(database, name)
     for batch in batches:
         index.add(*_insert(database, name, columns, batch))
     index.finish()
+
+
+def list_first(database: sqlite3.Connection, name: str) -> None:
+    """Readers list layers in the order of these two tables' rows."""
+    for catalog in ("gpkg_contents", "gpkg_geometry_columns"):
+        database.execute(
+            f"UPDATE {catalog} SET rowid = (SELECT min(rowid) - 1 FROM {catalog}) WHERE table_name = ?", (name,)
+        )
 
 
 def extend_layer(database: sqlite3.Connection, name: str, columns: Iterable[str], batches: Iterable[Batch]) -> None:

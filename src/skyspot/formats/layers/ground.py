@@ -51,6 +51,14 @@ def place_points(points_px: np.ndarray, header: SceneHeader, crs: str) -> np.nda
     return reproject_points(header.georeference.to_map(points_px), source, crs)
 
 
+def place_objects(points_px: np.ndarray, header: SceneHeader, crs: str) -> np.ndarray:
+    """As `place_points`; but in `LON_LAT`, from -180 to 180 even where the scene counts from 0 to 360."""
+    points = place_points(points_px, header, crs)
+    if crs == LON_LAT:
+        points[..., 0] -= 360 * (points[..., 0] > 180)
+    return points
+
+
 def place_area(area_px: shapely.Geometry, header: SceneHeader, crs: str) -> shapely.MultiPolygon:
     """An area in scene pixels, in `crs`."""
     pieces = shapely.segmentize(area_px, max(header.width, header.height) / EDGE_PIECES)

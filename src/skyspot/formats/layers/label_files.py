@@ -6,8 +6,10 @@ from importlib import import_module
 from pathlib import Path
 
 from skyspot.formats.dataset import LabelledImage
+from skyspot.formats.label_files import with_stems
 from skyspot.formats.layers.table import Layer
 from skyspot.geometry import Detections
+from skyspot.imagery import SceneHeader
 
 
 def write(layer: Layer, path: Path, format_name: str) -> None:
@@ -19,6 +21,11 @@ def check_classes(classes: Sequence[str], format_name: str) -> None:
     """Let a format refuse class names that it cannot hold, by writing it with no images."""
     with tempfile.TemporaryDirectory() as folder:
         import_module(f"skyspot.formats.{format_name}").write([], classes, Path(folder) / "trial", scored=True)
+
+
+def check_names(headers: Sequence[SceneHeader]) -> None:
+    """Refuse scenes whose names differ only in their suffixes, which these formats drop."""
+    list(with_stems(LabelledImage(header.name, Path(header.name), 0, 0, Detections()) for header in headers))
 
 
 def _images(layer: Layer) -> Iterator[LabelledImage]:

@@ -9,7 +9,7 @@ import numpy as np
 from pyproj import CRS
 
 from skyspot.errors import SkyspotError
-from skyspot.formats.layers.ground import LON_LAT, crs_of, in_degrees, place_points, sides_m
+from skyspot.formats.layers.ground import LON_LAT, crs_of, in_degrees, place_objects, sides_m
 from skyspot.formats.layers.spool import Spool
 from skyspot.geometry import Detections
 from skyspot.imagery import SceneHeader
@@ -60,8 +60,8 @@ class Contents:
     def shapes(self, header: SceneHeader, objects: Detections, crs: str) -> np.ndarray:
         """(N, 1, 2) points, or (N, 5, 2) closed anticlockwise rings, in `crs`."""
         if self.points:
-            return place_points(objects.centers[:, None], header, crs)
-        corners = place_points(objects.outlines, header, crs)
+            return place_objects(objects.centers[:, None], header, crs)
+        corners = place_objects(objects.outlines, header, crs)
         if in_degrees(crs):  # an object on the antimeridian stays in one small piece
             corners[..., 0] -= 360 * ((corners[..., 0] - corners[:, :1, 0]) / 360).round()
         clockwise = _cross(corners[:, 2] - corners[:, 0], corners[:, 3] - corners[:, 1]) < 0
