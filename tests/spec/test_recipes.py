@@ -77,3 +77,8 @@ def test_a_study_ends_on_its_papers_preset_and_all_its_rows_differ(study, baseli
     tables = {name: [resolve(baseline, None, row)[0] for row in plan.variants(name).values()] for name in plan.tables}
     assert tables["cumulative"][-1] == ARCHITECTURES[preset]
     assert all(len(set(rows)) == len(rows) for rows in tables.values())
+
+
+def test_a_list_may_be_typed_as_bare_words_or_one_number():
+    architecture, recipe = resolve(None, None, parse_overrides(["classes=ship, oil tank", "strides_px=8"]))
+    assert (recipe.classes, architecture.strides_px) == (("ship", "oil tank"), (8,))

@@ -13,8 +13,14 @@ from PIL import Image
 from toy_data import QUICK, as_flags, write_squares
 
 import skyspot
+from skyspot.formats.trained_on import record_training
 from skyspot.nn.weights import read_tensors
+from skyspot.spec.architecture import ARCHITECTURES, Architecture
+from skyspot.spec.recipe import Recipe
 from skyspot.training import learner, run
+from skyspot.training.data import read_splits
+from skyspot.training.job import Job
+from skyspot.training.plan import plan_strides
 
 ANCHORED = QUICK | {"loss": "yolov7", "accumulate": 2}
 
@@ -194,11 +200,15 @@ def test_a_run_is_never_replaced_unasked_nor_by_a_run_that_fails(data, trained, 
         ({}, "already exists"),
         ({"overwrite": True, "settings": {"bacth": 4}}, "Did you mean batch"),
         ({"resume": True, "settings": {"rate": 0.5}}, "began with rate = 0.002"),
+        ({"resume": True, "settings": {"mosaic_share": 0.8}}, "began with mosaic_share = 0"),
+        ({"resume": True, "bands": (3, 2, 1)}, "began with bands = None"),
         ({"resume": True, "seed": 5}, "began with seed = 0"),
         ({"resume": True, "classes": ["red"]}, "not the data that"),
     ]:
         with pytest.raises(skyspot.SkyspotError, match=message):
             skyspot.train(data, out, **arguments)
+    with pytest.raises(KeyboardInterrupt):
+        skyspot.train(data, out, epochs=9, settings=QUICK, overwrite=True, progress=stop_after(0))
     assert {path.name: path.read_bytes() for path in out.iterdir()} == before
 
     skyspot.train(data, out, epochs=1, settings=QUICK, overwrite=True)
@@ -221,3 +231,34 @@ def test_best_keeps_the_weights_that_validated_best(data, tmp_path, monkeypatch)
     skyspot.train(data, tmp_path / "run", epochs=2, resume=True)
     assert equal(weights(tmp_path / "run"), seen[0])
     assert not equal(seen[0], seen[-1])
+
+
+def test_a_run_that_appears_in_the_folder_meanwhile_is_not_replaced(data, trained, tmp_path):
+    def other_run(*_):
+        shutil.copytree(trained[0], tmp_path / "run", dirs_exist_ok=True)
+
+    with pytest.raises(skyspot.SkyspotError, match="Another run"):
+        skyspot.train(data, tmp_path / "run", epochs=1, settings=QUICK, progress=other_run)
+    assert equal(weights(tmp_path / "run"), weights(trained[0]))
+
+
+def test_declared_validation_images_that_repeat_training_images_are_not_scored(tmp_path):
+    for split, seed in (("train", 0), ("val", 1)):
+        write_squares(tmp_path / split, images=3, seed=seed)
+    shutil.copy(tmp_path / "train" / "scene0.tif", tmp_path / "val" / "scene0.tif")
+    splits, _ = read_splits(Job(data=tmp_path), Recipe(), ())
+    assert [image.name for image in splits.val.images] == ["val/scene1.tif", "val/scene2.tif"]
+
+
+def test_after_other_weights_validation_is_made_of_what_they_have_not_seen(data):
+    first, _ = read_splits(Job(data=data), Recipe(), ())
+    seen = first.train.with_images([*first.val.images, *first.train.images[:3]])
+    splits, _ = read_splits(Job(data=data), Recipe(), [record_training(seen)])
+    assert (len(splits.train.images), len(splits.val.images)) == (9, 1)
+    assert splits.val.images[0].name not in {image.name for image in (*seen.images, *splits.train.images)}
+
+
+def test_tiny_objects_get_a_finer_level_whatever_the_other_switches():
+    tiny = skyspot.Detections([[0, 0, 8, 8]])
+    assert plan_strides(Architecture(activation="silu"), tiny).strides_px == (4, 8, 16, 32)
+    assert plan_strides(ARCHITECTURES["yolov7"], tiny).strides_px == (8, 16, 32)

@@ -5,7 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import rasterio
-from rasterio.transform import from_origin
+from affine import Affine
 
 from skyspot.geometry import Detections, boxes_around
 
@@ -33,7 +33,7 @@ def write_scene(path: Path, side_px: int, seed: int) -> Detections:
             outlines.append(_draw_object(pixels, CLASSES[labels[-1]], center, rng))
     pixels = (cv2.GaussianBlur(pixels, (0, 0), 0.6) + rng.normal(0, 4, pixels.shape)).clip(0, 255).astype(np.uint8)
 
-    place = {"crs": "EPSG:32631", "transform": from_origin(560_000 + 2000 * seed, 5_760_000, PIXEL_M, PIXEL_M)}
+    place = {"crs": "EPSG:32631", "transform": Affine(PIXEL_M, 0, 560_000 + 2000 * seed, 0, -PIXEL_M, 5_760_000)}
     with rasterio.open(path, "w", "GTiff", side_px, side_px, 3, dtype="uint8", compress="deflate", **place) as file:
         file.write(pixels.transpose(2, 0, 1))
     return Detections([boxes_around(outline[None])[0] for outline in outlines], labels=labels)

@@ -43,7 +43,7 @@ def train(
         settings: Changes to fields of the `Architecture` and the `Recipe`.
         val: Other data to validate on.
         weights: A skyspot model to start from.
-        resume: Go on from the last checkpoint in `out`. `minutes` and `epochs` count from the run's first start.
+        resume: Go on from the last checkpoint in `out`. `epochs` counts from the run's first start.
         overwrite: Replace a run that is in `out` already.
         started: The `time.monotonic()` from which `minutes` counts, if it is earlier than this call.
         read: Fields of `ReadOptions`, such as `labels`, `aoi` and `bands`.
@@ -66,5 +66,5 @@ def train(
     resume = check_run_folder(folder, resume=resume, overwrite=overwrite)
     with needs_train_extra("Training"):
         from skyspot.training.start import run_job
-    run_job(job, folder, resume=resume, started=started, progress=progress)
+    run_job(job, folder, resume=resume, overwrite=overwrite, started=started, progress=progress)
     return load(folder, device=device)

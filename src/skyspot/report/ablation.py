@@ -66,6 +66,11 @@ def write_csv(variants: Sequence[Variant], path: Path) -> None:
         write_rows(draft, list(rows[0]), (row.values() for row in rows))
 
 
+def is_ablation_table(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.readline().startswith(b"variant,seeds,")
+
+
 def markdown(variants: Sequence[Variant]) -> str:
     """The main table, and one each of AP50 and AP by class. The first variant is the baseline."""
     rows = [figures(variant, variants[0]) for variant in variants]

@@ -35,13 +35,24 @@ def _parse_value(text: str) -> Any:
 
 def with_overrides(value: Value, overrides: Mapping[str, Any]) -> Value:
     """A checked copy of `value` with the named fields changed."""
-    refuse_unknown(overrides, type(value).model_fields)
+    fields = type(value).model_fields
+    refuse_unknown(overrides, fields)
+    overrides = {
+        key: _as_list(new) if "tuple" in str(fields[key].annotation) else new for key, new in overrides.items()
+    }
     try:
         return value.model_validate(value.model_dump() | dict(overrides))
     except ValidationError as error:
         fault = error.errors()[0]
         place = f"Setting {fault['loc'][0]} = {fault['input']!r}" if fault["loc"] else "Settings"
         raise SkyspotError(f"{place}: {fault['msg'].removeprefix('Value error, ').rstrip('.')}.") from None
+
+
+def _as_list(value: Any) -> Any:
+    """A list that was typed as bare words, or as one number."""
+    if isinstance(value, str):
+        return [word.strip() for word in value.split(",")]
+    return [value] if isinstance(value, int | float) else value
 
 
 def refuse_unknown(keys: Iterable[str], known: Iterable[str]) -> None:

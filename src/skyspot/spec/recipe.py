@@ -97,11 +97,14 @@ def resolve(
 
     Args:
         start: The architecture of the weights that training starts from, which serves where nothing names another.
+            Its anchors are left out, since training decides whether they still fit.
     """
     settings = read_recipe(recipe) if recipe else {}
     named = settings.pop("model", None)
     named = model or named
-    architecture = start if start and not named else find_architecture(named or DEFAULT_ARCHITECTURE)
+    architecture = (
+        start.changed({"anchors": None}) if start and not named else find_architecture(named or DEFAULT_ARCHITECTURE)
+    )
     switches = Architecture.model_fields.keys()
     refuse_unknown([*settings, *overrides], [*switches, *Recipe.model_fields])
     if not architecture.anchored and "loss" not in settings | dict(overrides):

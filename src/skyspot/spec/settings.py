@@ -22,4 +22,6 @@ class RunSettings(BaseModel):
     length: Length
     recipe: Recipe
     info: ModelInfo
+    bands: tuple[int, ...] | None  # as the imagery was read
+    gsd_m: float | None
     pretrained: bool  # the backbone started from ImageNet's weights, so its first stages stay frozen

@@ -23,7 +23,7 @@ class Study(BaseModel):
 
     model: str | None = None
     changes: dict[str, dict[str, Any]] = Field(min_length=1)
-    tables: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Table] = {"alone": Table()}
+    tables: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Table] = Field({"alone": Table()}, min_length=1)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -18,6 +18,7 @@ ONE_VALIDATION_SHARE = 0.03  # of the run's time, at most; a short run validates
 INTERIM_VALIDATION_SHARE = 0.015  # for all those before the end
 MOST_INTERIM_VALIDATIONS = 50
 EXPORTS_TO_SHIP, EXPORTS_TO_QUANTIZE = 2, 5  # what those take, in units of one export's time on this machine
+LEAST_TRAINING_SHARE = 0.25
 SPARE_S = 4  # for starting and leaving the program
 
 
@@ -29,9 +30,16 @@ class Budget:
         export_s: How long an export takes.
     """
 
-    def __init__(self, clock: Clock, sampler: Sampler, splits: Splits, options: ReadOptions) -> None:
+    def __init__(
+        self,
+        clock: Clock,
+        sampler: Sampler,
+        splits: Splits,
+        options: ReadOptions,
+        validation_share: float | None = None,
+    ) -> None:
         self.clock, self.sampler, self.splits, self.recipe = clock, sampler, splits, sampler.recipe
-        self.validate = Validator(splits.val, options)
+        self.validate = Validator(sample_ground(splits.val, validation_share or 1), options)
         self.validate_every = 1.0
         self.export_s = self._report_s = 0.0
 
@@ -45,6 +53,10 @@ class Budget:
     @property
     def left_for_int8_s(self) -> float:
         return self.clock.left_s - self._report_s - SPARE_S
+
+    def note_export(self, seconds: float) -> None:
+        self.export_s = seconds
+        self.reserve()
 
     def plan(self, step_s: float, validation_share: float | None) -> float:
         """Once a step's time is known: size the validation sample, unless its share is given. Returns that share."""
@@ -67,7 +79,11 @@ class Budget:
         self.validate_every = 1 / (interim + 1)
         self.reserve()
 
-        steps = total_s / step_s
+        if self.clock.training_s < LEAST_TRAINING_SHARE * self.clock.limit_s:
+            logger.warning(
+                "Setting up and finishing take most of the time given, so little is learnt. Give more --minutes."
+            )
+        steps = min(length.steps or math.inf, max(self.clock.training_s / step_s, 1))
         epochs = steps / sampler.steps_per_epoch
         logger.info(
             f"Training for about {total_s / 60:.1f} min: some {steps:,.0f} steps ({epochs:,.1f} epochs) of "

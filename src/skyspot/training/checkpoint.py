@@ -3,7 +3,7 @@
 import csv
 import json
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -18,6 +18,7 @@ from skyspot.spec.metadata import parse_info
 from skyspot.spec.settings import RunSettings
 
 INFO_KEY, RECORD_KEY = "skyspot-info", "skyspot-run"
+SET_ELSEWHERE = {"trained_on", "min_score", "precision"}  # no settings; the model files hold them
 
 
 class RunRecord(BaseModel):
@@ -42,7 +43,7 @@ def save_checkpoint(folder: Path, tensors: Mapping[str, Tensor], record: RunReco
 
 def save_readable(folder: Path, record: RunRecord) -> None:
     with replacing(folder / run_folder.SETTINGS) as draft:
-        draft.write_text(record.settings.model_dump_json(indent=2, exclude={"info": {"trained_on"}}), encoding="utf-8")
+        draft.write_text(record.settings.model_dump_json(indent=2, exclude={"info": SET_ELSEWHERE}), encoding="utf-8")
     with replacing(folder / run_folder.HISTORY) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(dict.fromkeys(key for row in record.history for key in row)))
         writer.writeheader()
@@ -68,9 +69,10 @@ def load_checkpoint(folder: Path) -> tuple[dict[str, Tensor], RunRecord]:
         ) from error
 
 
-def remove_files(folder: Path, names: Iterable[str]) -> None:
-    """Remove a run's files by name, and any drafts that a killed process left among them."""
+def remove_stale_files(folder: Path, weights: bool) -> None:
+    """Remove what a newer checkpoint outdates, and any drafts that a killed process left."""
     for draft in folder.glob(f"{DRAFT_PREFIX}*"):
         shutil.rmtree(draft, ignore_errors=True)
-    for name in names:
+    current = {run_folder.STATE, run_folder.SETTINGS, run_folder.HISTORY, *([] if weights else [run_folder.WEIGHTS])}
+    for name in set(run_folder.ALL_FILES) - current:
         (folder / name).unlink(missing_ok=True)

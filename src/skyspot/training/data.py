@@ -5,9 +5,11 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from skyspot.errors import SkyspotError
 from skyspot.formats.dataset import Dataset
+from skyspot.formats.options import ReadOptions
 from skyspot.formats.reading import read_dataset
 from skyspot.formats.splits import Splits, split_dataset
 from skyspot.formats.tiling import tile_dataset
@@ -32,27 +34,22 @@ def read_splits(job: Job, recipe: Recipe, earlier: Sequence[TrainedOn]) -> tuple
     dataset = read_dataset(job.data, options)
     if not dataset.target_count:
         raise SkyspotError(f"{job.data} has no labelled objects, so there is nothing to learn. Check its labels.")
-    if job.val is None:
-        splits = split_dataset(dataset, recipe.split, resplit=recipe.resplit)
-    else:
-        val = read_dataset(job.val, options).with_classes(dataset.classes)
-        splits = Splits(
-            _part(dataset, "train"), _part(val, "val"), dataset.declared("test"), f"{job.val} for validation"
-        )
-
+    splits = _split(dataset, recipe, earlier) if job.val is None else _with_val(dataset, job.val, options)
     trained_on = record_training(splits.train)
-    seen = [*earlier, trained_on] if job.val else earlier
-    parts = [splits.train, unseen(splits.val, seen), unseen(splits.test, seen)]
+    parts = [splits.train, *(unseen(part, [*earlier, trained_on]) for part in (splits.val, splits.test))]
     for name, part in zip(("training", "validation"), parts, strict=False):
         if not part.target_count:
             raise SkyspotError(
                 f"{job.data}: no objects are left for {name} ({splits.description}; ground that the model trains on "
                 "is never scored). Label more, or give other images with --val."
             )
+    logger.info("Using %s.", splits.description)
+    for name, whole, left in zip(("validation", "test"), (splits.val, splits.test), parts[1:], strict=True):
+        if repeated := whole.target_count - left.target_count:
+            logger.warning(f"{repeated:,} {name} objects lie in imagery that the model trains on, and are not scored.")
     if recipe.tile_px:
         parts = [tile_dataset(part, recipe.tile_px, recipe.tile_overlap_px) for part in parts]
     train, val, test = parts
-    logger.info("Using %s.", splits.description)
     if recipe.report_on == "test" and not test.target_count:
         logger.warning("The recipe reports on the test part, but the data has none. Validation stands in.")
     return Splits(train, val, test, splits.description), trained_on
@@ -72,6 +69,28 @@ def check_images(splits: Splits, job: Job) -> None:
             return
 
 
-def _part(dataset: Dataset, split: str) -> Dataset:
-    declared = dataset.declared(split)
-    return declared if declared.images else dataset
+def _split(dataset: Dataset, recipe: Recipe, earlier: Sequence[TrainedOn]) -> Splits:
+    """Where earlier weights have seen most of the validation part that was made, make it from the rest instead."""
+    splits = split_dataset(dataset, recipe.split, resplit=recipe.resplit)
+    declared = dataset.declared("val").images and not recipe.resplit
+    if declared or 2 * unseen(splits.val, earlier).target_count >= splits.val.target_count:
+        return splits
+    fresh = unseen(dataset, earlier)
+    if not fresh.target_count:
+        return splits
+    held = split_dataset(fresh, recipe.split, resplit=True)
+    train = unseen(dataset, [record_training(held.val), record_training(held.test)])
+    return Splits(
+        train, held.val, held.test, f"{held.val.target_count:,} objects that are new to the model for validation"
+    )
+
+
+def _with_val(dataset: Dataset, val: str | Path, options: ReadOptions) -> Splits:
+    """Each data set gives its declared part, or else what it lists in no part, or else all but its test."""
+
+    def part(whole: Dataset, split: str) -> Dataset:
+        untested = whole.with_images(image for image in whole.images if image.split != "test")
+        return next((some for some in (whole.declared(split), whole.declared(None), untested) if some.images), whole)
+
+    other = read_dataset(val, options).with_classes(dataset.classes)
+    return Splits(part(dataset, "train"), part(other, "val"), dataset.declared("test"), f"{val} for validation")

@@ -30,16 +30,25 @@ class Learner:
         self._criterion = build_criterion(self.network)
         self._optimizer = _build_optimizer(self.network, recipe, pretrained)
         self._moving, self._averaged = _changing_tensors(self.network), _changing_tensors(self.average)
+        self._counters = [
+            [b for b in net.buffers() if not b.is_floating_point()] for net in (self.average, self.network)
+        ]
         norms = (layer for layer in self.network.modules() if isinstance(layer, nn.BatchNorm2d))
         self._norm_momenta = {norm: norm.momentum or 0.0 for norm in norms}
+        self._batches_before = self._count_batches_before()
         self._bad_steps = 0
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the optimiser has just stepped. Summed gradients are not saved, so only then may a run pause."""
+        return self.step > 0 and self.step % self.recipe.accumulate == 0
 
     def learn(self, crops: Sequence[Crop], rate_share: float) -> dict[str, float]:
         """Take one step, and return its losses by name; none if it had to be skipped."""
         # At their own pace, BatchNorm's statistics take hundreds of steps to forget their start: a short run's model
         # would find nothing.
         for norm, momentum in self._norm_momenta.items():
-            norm.momentum = max(momentum, (self.step + 1) ** -0.5)
+            norm.momentum = max(momentum, (self._batches_before[norm] + self.step + 1) ** -0.5)
         levels, targets = _to_tensors(crops, self.device)
         with autocast(self.device):
             raw = self.network(levels)
@@ -51,7 +60,7 @@ class Learner:
             return {}
         self._bad_steps = 0
         loss.backward()
-        if self.step % self.recipe.accumulate == 0:
+        if self.is_settled:
             for group in self._optimizer.param_groups:
                 group["lr"] = group["full_rate"] * rate_share
             self._optimizer.step()
@@ -81,12 +90,18 @@ class Learner:
             laid_out = torch.empty_like(parameter).copy_(tensor) if tensor.ndim else tensor.to(self.device)
             self._optimizer.state[parameter][slot] = laid_out
         self.step = int(tensors["step"])
+        self._batches_before = self._count_batches_before()
+
+    def _count_batches_before(self) -> dict[nn.BatchNorm2d, int]:
+        """What each BatchNorm had seen before this run, in the weights that it started from."""
+        return {norm: max(int(norm.get_buffer("num_batches_tracked")) - self.step, 0) for norm in self._norm_momenta}
 
     @torch.no_grad()
     def _update_average(self) -> None:
         updates = self.step // self.recipe.accumulate
         decay = self.recipe.ema_decay * (1 - math.exp(-updates / self.recipe.ema_ramp_steps))
         torch._foreach_lerp_(self._averaged, self._moving, 1 - decay)
+        torch._foreach_copy_(*self._counters)
 
     @torch.no_grad()
     def _skip(self, crops: Sequence[Crop]) -> None:

@@ -11,7 +11,7 @@ from skyspot.formats.options import ReadOptions
 from skyspot.geometry import Detections
 from skyspot.imagery import InputProfile, Scene, fit_input
 from skyspot.sampling.store import Store, open_image
-from skyspot.spec.architecture import ARCHITECTURES, Architecture
+from skyspot.spec.architecture import Architecture
 from skyspot.spec.metadata import ObjectSizes
 from skyspot.spec.recipe import Recipe
 from skyspot.spec.settings import Length
@@ -62,7 +62,7 @@ def plan_recipe(recipe: Recipe, train: Dataset, profile: InputProfile, sizes: Ob
 
 def plan_strides(architecture: Architecture, targets: Detections) -> Architecture:
     """Give skyspot's own networks a stride-4 level for tiny objects. The papers' networks stay as published."""
-    if architecture not in ARCHITECTURES.values() or architecture.anchored or not sizing.needs_fine_stride(targets):
+    if not architecture.has_timm_backbone or architecture.anchors or not sizing.needs_fine_stride(targets):
         return architecture
     logger.info("The objects are tiny, so the network gets a level at stride 4.")
     return architecture.changed({"strides_px": (4, *architecture.strides_px)})
@@ -73,7 +73,7 @@ def plan_anchors(
 ) -> Architecture:
     """Fit anchors anew, unless they were given, or come with the weights of `source` and can reach the objects."""
     inherits = source and source.anchored and architecture.anchored and source.strides_px == architecture.strides_px
-    if source and inherits and architecture.anchors in (None, source.anchors):
+    if source and inherits and not architecture.anchors:
         inherited = architecture.changed({"anchors": source.anchors})
         return fit_anchors(targets.sizes, inherited, force=bool(recipe.refit_anchors))
     if architecture.anchors and not recipe.refit_anchors:
@@ -81,12 +81,16 @@ def plan_anchors(
     return fit_anchors(targets.sizes, architecture, force=recipe.refit_anchors is not False)
 
 
+def steps_in(epochs: float, steps_per_epoch: float) -> int:
+    return max(round(epochs * steps_per_epoch), 1)
+
+
 def plan_length(minutes: float | None, epochs: float | None, steps_per_epoch: float, on_cpu: bool) -> Length:
     if minutes:
         return Length(minutes=minutes)
     if epochs:
-        return Length(steps=max(round(epochs * steps_per_epoch), 1))
+        return Length(steps=steps_in(epochs, steps_per_epoch))
     return Length(
-        steps=max(round(DEFAULT_EPOCHS * steps_per_epoch), FEWEST_DEFAULT_STEPS),
+        steps=max(steps_in(DEFAULT_EPOCHS, steps_per_epoch), FEWEST_DEFAULT_STEPS),
         minutes=LONGEST_DEFAULT_CPU_MINUTES if on_cpu else LONGEST_DEFAULT_GPU_MINUTES,
     )

@@ -7,13 +7,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
+from skyspot.errors import SkyspotError
 from skyspot.nn.runtime import TorchRuntime
 from skyspot.nn.weights import load_weights, save_weights
 from skyspot.progress import Progress
 from skyspot.scoring.scores import Scores
 from skyspot.spec import run_folder
 from skyspot.training.budget import Budget
-from skyspot.training.checkpoint import RunRecord, remove_files, save_checkpoint, save_readable, save_scores
+from skyspot.training.checkpoint import RunRecord, remove_stale_files, save_checkpoint, save_readable, save_scores
 from skyspot.training.finish import rehearse_export, runtime_for, ship
 from skyspot.training.interrupt import deferred_interrupt
 from skyspot.training.learner import Learner
@@ -25,59 +26,55 @@ logger = logging.getLogger(__name__)
 HISTORY_ROWS = 50
 CHECKPOINT_EVERY_S = 60
 STEPS_TO_MEASURE = 8
-QUIET_ENDING = 0.95  # past this share of the run, the final checkpoint is near enough
+LAST_INTERIM_VALIDATION = 0.95  # past this share of the run, the final one is near enough
 
 
 class Run:
-    def __init__(self, folder: Path, record: RunRecord, learner: Learner, budget: Budget) -> None:
+    def __init__(self, folder: Path, record: RunRecord, learner: Learner, budget: Budget, overwrite: bool) -> None:
         self.folder, self.record, self.learner, self.budget = folder, record, learner, budget
         self.clock, self.sampler = budget.clock, budget.sampler
         self.recipe, self.info = record.settings.recipe, record.settings.info
-        self._is_new = learner.step == 0
+        self._is_new, self._overwrite = learner.step == 0, overwrite
         self._losses: dict[str, list[float]] = defaultdict(list)
 
     def complete(self, progress: Progress) -> None:
         """Train to the end, and ship the model. After Ctrl-C, ship it as it stands and raise `KeyboardInterrupt`."""
         with deferred_interrupt() as interrupted:
             if self.record.finished:
-                logger.info("The run has had its length. To train on, give more --minutes or --epochs, in all.")
+                logger.info("The run has had its length. To train on, give other --minutes or more --epochs.")
                 self.clock.lift_limit()
             else:
                 self._train(progress, interrupted.is_set)
-            if not self.record.finished:
-                logger.warning("Stopped. Exporting the model as it stands; --resume goes on from here.")
+                self._close_training()
             progress("Validating and exporting", self.clock.fraction(self.learner.step))
             self._finish()
-        if not self.record.finished:
+        if interrupted.is_set():
             raise KeyboardInterrupt
 
     def _train(self, progress: Progress, interrupted: Callable[[], bool]) -> None:
         learner, clock, record = self.learner, self.clock, self.record
-        if clock.length.minutes:
-            self.budget.export_s = rehearse_export(learner.average, self.info)
-            self.budget.reserve()
+        self.budget.note_export(rehearse_export(learner.average, self.info))
         if self._is_new:
             clock.setup_s = record.setup_s = clock.elapsed_s
         step_times: list[float] = []
         fraction = logged = validated = clock.fraction(learner.step)
         saved_s = clock.elapsed_s
 
-        # Summed gradients are not saved, so the loop stops and saves only where the optimiser has just stepped.
-        while learner.step == 0 or learner.step % self.recipe.accumulate or (fraction < 1 and not interrupted()):
+        while not (learner.is_settled and (fraction == 1 or interrupted())):
             began = time.monotonic()
             share = rate_share(self.recipe, learner.step, fraction, self.sampler.steps_per_epoch)
             for name, loss in learner.learn(self.sampler.batch(learner.step), share).items():
                 self._losses[name].append(loss)
             if len(step_times) < STEPS_TO_MEASURE:
                 step_times.append(time.monotonic() - began)
-                if len(step_times) == STEPS_TO_MEASURE or clock.fraction(learner.step) == 1:
+                if len(step_times) == STEPS_TO_MEASURE or clock.fraction(learner.step) == 1 or interrupted():
                     record.validation_share = self.budget.plan(statistics.median(step_times), record.validation_share)
             fraction = clock.fraction(learner.step)
             progress("Training", fraction)
 
-            if fraction > QUIET_ENDING or learner.step % self.recipe.accumulate:
+            if not learner.is_settled or fraction == 1 or interrupted():
                 continue
-            if fraction >= validated + self.budget.validate_every:
+            if validated + self.budget.validate_every <= fraction < LAST_INTERIM_VALIDATION:
                 self._checkpoint(self._validate_average())
                 validated, logged, saved_s = fraction, fraction, clock.elapsed_s
             elif clock.elapsed_s >= saved_s + CHECKPOINT_EVERY_S:
@@ -86,9 +83,20 @@ class Run:
             elif fraction >= logged + 1 / HISTORY_ROWS:
                 self._log()
                 logged = fraction
+        record.finished = fraction == 1
 
-        record.finished = fraction >= 1
-        self._checkpoint(self._validate_average() if self.recipe.keep == "best" and record.finished else None)
+    def _close_training(self) -> None:
+        if self.record.finished:
+            self._checkpoint(self._validate_average() if self.recipe.keep == "best" else None)
+        elif self._would_replace_a_run():  # Ctrl-C is what one presses on seeing that -o was wrong
+            logger.warning("Stopped. The earlier run in %s is untouched.", self.folder)
+            raise KeyboardInterrupt
+        else:
+            logger.warning("Stopped. Exporting the model as it stands; --resume goes on from here.")
+            self._checkpoint()
+
+    def _would_replace_a_run(self) -> bool:
+        return self._is_new and any((self.folder / name).exists() for name in run_folder.ALL_FILES)
 
     def _validate_average(self) -> Scores:
         scores = self.budget.validate(TorchRuntime(self.learner.average, self.learner.device), self.info)
@@ -117,10 +125,13 @@ class Run:
             fitness = 0.1 * scores.map50 + 0.9 * (scores.map50 if scores.map is None else scores.map)  # YOLOv7's
             keep_weights |= fitness >= record.best_fitness
             record.best_fitness = max(fitness, record.best_fitness)
-        # An earlier run goes only now that there is something to put in its place; a stale export, likewise.
-        remove_files(self.folder, run_folder.ALL_FILES if self._is_new else (run_folder.EXPORT, run_folder.SCORES))
-        self._is_new = False
+        if self._would_replace_a_run() and not self._overwrite:
+            raise SkyspotError(
+                f"Another run has been written to {self.folder} since this one began. Choose another name."
+            )
         save_checkpoint(self.folder, self.learner.state(), record)
+        remove_stale_files(self.folder, weights=self._is_new)
+        self._is_new = False
         if keep_weights:
             save_weights(self.learner.average, self.info, self.folder / run_folder.WEIGHTS)
 

@@ -41,14 +41,18 @@ class Clock:
     def left_s(self) -> float:
         return self.limit_s - self.elapsed_s
 
+    @property
+    def training_s(self) -> float:
+        """The part of the limit that is for training."""
+        return self.limit_s - self.reserve_s - self.setup_s
+
     def lift_limit(self) -> None:
         self.length = self.length.model_copy(update={"minutes": None})
 
     def fraction(self, step: int) -> float:
         """The share of the training that is done, by whichever limit is nearer."""
         by_steps = step / self.length.steps if self.length.steps else 0.0
-        available_s = self.limit_s - self.reserve_s - self.setup_s
-        by_time = (self.elapsed_s - self.setup_s) / available_s if available_s > 0 else 1.0
+        by_time = (self.elapsed_s - self.setup_s) / self.training_s if self.training_s > 0 else 1.0
         return min(max(by_steps, by_time), 1.0)
 
 

@@ -15,7 +15,7 @@ from skyspot.progress import Progress
 from skyspot.sampling.sampler import Sampler
 from skyspot.sampling.store import Store
 from skyspot.spec.metadata import ModelInfo
-from skyspot.spec.recipe import resolve
+from skyspot.spec.recipe import read_recipe, resolve
 from skyspot.spec.settings import Length, RunSettings
 from skyspot.training import plan
 from skyspot.training.budget import Budget
@@ -32,14 +32,19 @@ UNVALIDATED_MIN_SCORE = 0.25
 CHOSEN_FROM_DATA = ("strides_px", "anchors", "epochs")  # what a run may have changed in its preset or recipe
 
 
-def run_job(job: Job, folder: Path, *, resume: bool, started: float, progress: Progress) -> None:
+def run_job(job: Job, folder: Path, *, resume: bool, overwrite: bool, started: float, progress: Progress) -> None:
     with ExitStack() as resources:
-        run = (_resume_run if resume else _start_run)(job, folder, started, resources)
-        run.complete(progress)
+        parts = _resume_run(job, folder, started, resources) if resume else _start_run(job, started, resources)
+        try:
+            Run(folder, *parts, overwrite).complete(progress)
+        except torch.OutOfMemoryError as error:
+            raise SkyspotError(
+                "The device has too little memory for a batch. Lower --set batch; raising --set accumulate by the "
+                "same factor keeps the step's size."
+            ) from error
 
 
-def _start_run(job: Job, folder: Path, started: float, resources: ExitStack) -> Run:
-    """A new run. Nothing is written to `folder` yet."""
+def _start_run(job: Job, started: float, resources: ExitStack) -> tuple[RunRecord, Learner, Budget]:
     if job.options.oriented:
         raise SkyspotError("skyspot trains on upright boxes only. Leave out --oriented.")
     device, seed = pick_device(job.device), job.seed or 0
@@ -59,7 +64,7 @@ def _start_run(job: Job, folder: Path, started: float, resources: ExitStack) -> 
     sizes = plan.measure_objects(store.targets)
     recipe = plan.plan_recipe(recipe, splits.train, profile, sizes)
     sampler = Sampler(store, recipe, seed)
-    if "strides_px" not in job.settings:
+    if not source and "strides_px" not in {*job.settings, *(read_recipe(job.recipe) if job.recipe else ())}:
         architecture = plan.plan_strides(architecture, store.targets)
     info = ModelInfo(
         architecture=plan.plan_anchors(architecture, recipe, store.targets, source.architecture if source else None),
@@ -88,12 +93,22 @@ def _start_run(job: Job, folder: Path, started: float, resources: ExitStack) -> 
         length = plan.plan_length(
             job.minutes, job.epochs or recipe.epochs, sampler.steps_per_epoch, device.type == "cpu"
         )
-    record = RunRecord(settings=RunSettings(seed=seed, length=length, recipe=recipe, info=info, pretrained=pretrained))
+    record = RunRecord(
+        settings=RunSettings(
+            seed=seed,
+            length=length,
+            recipe=recipe,
+            info=info,
+            bands=job.options.bands,
+            gsd_m=job.options.gsd_m,
+            pretrained=pretrained,
+        )
+    )
     budget = Budget(Clock(length, started), sampler, splits, job.options)
-    return Run(folder, record, Learner(network, recipe, device, pretrained), budget)
+    return record, Learner(network, recipe, device, pretrained), budget
 
 
-def _resume_run(job: Job, folder: Path, started: float, resources: ExitStack) -> Run:
+def _resume_run(job: Job, folder: Path, started: float, resources: ExitStack) -> tuple[RunRecord, Learner, Budget]:
     """The run in `folder`, at its last checkpoint. Of its settings, only the length may change."""
     device = pick_device(job.device)
     tensors, record = load_checkpoint(folder)
@@ -109,26 +124,42 @@ def _resume_run(job: Job, folder: Path, started: float, resources: ExitStack) ->
     sampler = Sampler(
         resources.enter_context(Store(splits.train, info.input, job.options, recipe.cache_mb)), recipe, settings.seed
     )
-    if job.minutes or job.epochs:
-        length = plan.plan_length(job.minutes, job.epochs, sampler.steps_per_epoch, device.type == "cpu")
-        record.finished &= (
-            length == settings.length or Clock(length, started, record.elapsed_s).fraction(int(tensors["step"])) == 1
-        )
-        record.settings = settings.model_copy(update={"length": length})
+    _change_length(record, job, int(tensors["step"]), sampler.steps_per_epoch, folder)
     learner = Learner(Network(info.architecture, len(info.classes), info.bands), recipe, device, settings.pretrained)
     learner.restore(tensors)
     logger.info("Resuming at step %s, %.1f minutes in.", f"{learner.step:,}", record.elapsed_s / 60)
     clock = Clock(record.settings.length, started, record.elapsed_s, record.setup_s)
-    return Run(folder, record, learner, Budget(clock, sampler, splits, job.options))
+    return record, learner, Budget(clock, sampler, splits, job.options, record.validation_share)
+
+
+def _change_length(record: RunRecord, job: Job, step: int, steps_per_epoch: float, folder: Path) -> None:
+    """Epochs count from the run's start. Minutes bound this command, unless they only repeat the run's own."""
+    if job.minutes and job.minutes != record.settings.length.minutes:
+        length = Length(minutes=record.elapsed_s / 60 + job.minutes)
+    elif job.epochs:
+        length = Length(steps=plan.steps_in(job.epochs, steps_per_epoch))
+    else:
+        return
+    if length.steps and length.steps <= step:
+        if record.finished or length == record.settings.length:
+            return
+        raise SkyspotError(
+            f"{folder} has had {step / steps_per_epoch:.3g} epochs already. Give --epochs as a larger total."
+        )
+    record.settings, record.finished = record.settings.model_copy(update={"length": length}), False
 
 
 def _refuse_changed_settings(job: Job, settings: RunSettings, folder: Path) -> None:
-    stored = settings.info.architecture.model_dump() | settings.recipe.model_dump() | {"seed": settings.seed}
+    stored = settings.model_dump() | settings.info.architecture.model_dump() | settings.recipe.model_dump()
     architecture, recipe = resolve(job.model, job.recipe, job.settings, settings.info.architecture)
-    asked = architecture.model_dump() | recipe.model_dump(exclude_defaults=True) | {"seed": job.seed}
-    for key, value in asked.items():
-        if value is not None and value != stored[key] and (key in job.settings or key not in CHOSEN_FROM_DATA):
+    resolved = architecture.model_dump() | recipe.model_dump()
+    implied = {*architecture.model_dump(), *recipe.model_dump(exclude_defaults=True)} - {*CHOSEN_FROM_DATA}
+    asked = {key: resolved[key] for key in (*implied, *job.settings) if resolved[key] is not None}
+    asked |= {"bands": job.options.bands and tuple(job.options.bands), "gsd_m": job.options.gsd_m}
+    asked |= {} if job.seed is None else {"seed": job.seed}
+    for key, value in sorted(asked.items()):
+        if value != stored[key]:
             raise SkyspotError(
                 f"{folder} began with {key} = {stored[key]}, so it cannot be resumed with {value}.\n"
-                f"Leave the setting out, or train a new run with --weights {folder}."
+                f"Repeat what it began with, or train a new run with --weights {folder}."
             )
