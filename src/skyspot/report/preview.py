@@ -1,6 +1,7 @@
 """A picture of what was found: the whole scene, a legend, and close-ups where the objects are too small to see."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from io import BytesIO
 from typing import Any
@@ -36,6 +37,12 @@ OUTLINES_PER_PATH = 2000  # the renderer fails on much longer paths
 class Picture(Figure):
     """A figure that shows itself in a notebook, without pyplot's global state."""
 
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        # Ticks are made as they are drawn, so the style must hold then too.
+        with rc_context(STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from font")  # the picture itself shows a stand-in
+            super().savefig(*arguments, **options)
+
     def _repr_png_(self) -> bytes:
         buffer = BytesIO()
         self.savefig(buffer, format="png")
@@ -47,8 +54,8 @@ def draw_preview(scene: Scene, objects: Detections, classes: Sequence[str], *, p
     whole = Window(0, 0, scene.width, scene.height)
     inches_per_px = min(MAP_WIDTH / scene.width, MAP_HEIGHT / scene.height)
     map_width, map_height = scene.width * inches_per_px, scene.height * inches_per_px
-    overview = _read(scene, whole, inches_per_px)
-    limits = _display_limits(overview)
+    overview = read_to_show(scene, whole, inches_per_px)
+    limits = display_limits(overview)
     close_ups = _close_ups(objects, whole, inches_per_px)
     legend = _legend_entries(objects, classes)
 
@@ -68,21 +75,21 @@ def draw_preview(scene: Scene, objects: Detections, classes: Sequence[str], *, p
             axes = figure.add_axes((x / size[0], y / size[1], width / size[0], height / size[1]), xticks=[], yticks=[])
             x1, y1, x2, y2 = window.bounds
             faded = bool(close_ups) and window is whole  # so that small marks stand out
-            axes.imshow(_colors(tile, limits, faded), extent=(x1, x2, y2, y1), aspect="auto")
+            axes.imshow(to_colors(tile, limits, faded), extent=(x1, x2, y2, y1), aspect="auto")
             axes.set_autoscale_on(False)
             seen = objects[intersections(objects.boxes, np.array(window.bounds)) > 0]
-            _draw_objects(axes, seen, width / window.width, points)
+            draw_objects(axes, seen, width / window.width, points)
             if scene.header.pixel_size_m and min(width, height) > 1:
                 _draw_scale_bar(axes, window.width * scene.header.pixel_size_m[0], min(0.35, 1.5 / width))
             return axes
 
         main = panel(MARGIN, top - map_height, map_width, map_height, overview, whole)
         for index, window in enumerate(close_ups):
-            tile = _read(scene, window, side / window.width)
+            tile = read_to_show(scene, window, side / window.width)
             _link(
                 main, panel(MARGIN + index * (side + GAP), MARGIN, side, side, tile, window), window, CLOSE_UPS[index]
             )
-        figure.text(MARGIN, top + 0.38, _shortened(scene.header.name, 70), size=13, weight="bold", transform=inches)
+        figure.text(MARGIN, top + 0.38, shortened(scene.header.name, 70), size=13, weight="bold", transform=inches)
         figure.text(MARGIN, top + 0.14, _summary(scene, len(objects)), color=MUTED, transform=inches)
         corner = ((MARGIN + map_width + GAP) / size[0], top / size[1])
         if legend:
@@ -91,7 +98,7 @@ def draw_preview(scene: Scene, objects: Detections, classes: Sequence[str], *, p
     return figure
 
 
-def _read(scene: Scene, window: Window, inches_per_px: float) -> Tile:
+def read_to_show(scene: Scene, window: Window, inches_per_px: float) -> Tile:
     """The three bands to show, or the one, at no more than the page's resolution."""
     scale = min(1.0, inches_per_px * DPI)
     tile = scene.read(window, size=(math.ceil(window.width * scale), math.ceil(window.height * scale)))
@@ -102,7 +109,7 @@ def _read(scene: Scene, window: Window, inches_per_px: float) -> Tile:
     return Tile(tile.pixels[..., bands], tile.valid, window)
 
 
-def _display_limits(overview: Tile) -> tuple[float, float]:
+def display_limits(overview: Tile) -> tuple[float, float]:
     """The values to show as black and white."""
     values = overview.pixels if overview.valid is None else overview.pixels[overview.valid]
     if values.dtype == np.uint8 or not values.size:
@@ -113,7 +120,7 @@ def _display_limits(overview: Tile) -> tuple[float, float]:
     return low, high if high > low else low + 1
 
 
-def _colors(tile: Tile, limits: tuple[float, float], faded: bool) -> np.ndarray:
+def to_colors(tile: Tile, limits: tuple[float, float], faded: bool) -> np.ndarray:
     """(H, W, 3) uint8."""
     low, high = limits
     levels = ((tile.pixels.astype(np.float32) - low) / (high - low)).clip(0, 1) * np.ones(3, np.float32)
@@ -146,7 +153,7 @@ def _close_ups(objects: Detections, whole: Window, inches_per_px: float) -> list
     return sorted(windows, key=lambda window: window.x)
 
 
-def _draw_objects(axes: Axes, objects: Detections, inches_per_px: float, points: bool) -> None:
+def draw_objects(axes: Axes, objects: Detections, inches_per_px: float, points: bool) -> None:
     sizes = objects.sizes.max(axis=1) * inches_per_px
     dotted = (sizes < SMALLEST_BOX) | points
     dot_pt = np.clip(150 / math.sqrt(1 + dotted.sum()), 1.0, 4.5)  # a crowd of large dots would hide the scene
@@ -200,12 +207,15 @@ def _legend_entries(objects: Detections, classes: Sequence[str]) -> list[tuple[P
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
     entries = []
     for label in order[:LEGEND_ROWS]:
-        look = class_look(label)
-        swatch = Patch(facecolor=look["edgecolor"] if look["linestyle"] == "solid" else "white", linewidth=1.5, **look)
-        entries.append((swatch, f"{_shortened(classes[label], 20)}  ({counts[label]:,})"))
+        entries.append((swatch(label), f"{shortened(classes[label], 20)}  ({counts[label]:,})"))
     if len(rest := order[LEGEND_ROWS:]):
         entries.append((Patch(visible=False), f"{len(rest)} more classes  ({counts[rest].sum():,})"))
     return entries
+
+
+def swatch(label: int) -> Patch:
+    look = class_look(label)
+    return Patch(facecolor=look["edgecolor"] if look["linestyle"] == "solid" else MUTED, linewidth=1.5, **look)
 
 
 def _summary(scene: Scene, count: int) -> str:
@@ -214,6 +224,6 @@ def _summary(scene: Scene, count: int) -> str:
     return f"{found} in {scene.width:,} × {scene.height:,} pixels{scale}"
 
 
-def _shortened(text: str, length: int) -> str:
-    text = " ".join(printable(text).split())
+def shortened(text: str, length: int) -> str:
+    text = "".join(filter(str.isprintable, " ".join(printable(text).split())))
     return text if len(text) <= length else f"{text[: length // 2]}…{text[1 - length // 2 :]}"

@@ -1,6 +1,5 @@
 """One look for every picture, and one way to save it."""
 
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +16,7 @@ INK = "#1F2933"
 MUTED = "#66717E"
 NO_DATA = "#E4E7EB"
 DPI = 150
+PAGE_WIDTH, HALF_WIDTH = 11.0, 5.25  # inches: a figure across a page, and one of two side by side
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 
 STYLE: Any = {
@@ -28,7 +28,17 @@ STYLE: Any = {
     "figure.dpi": DPI,
     "axes.edgecolor": MUTED,
     "axes.linewidth": 0.6,
+    "axes.titlesize": 9.5,
+    "axes.labelsize": 9,
+    "axes.labelcolor": MUTED,
+    "xtick.labelsize": 8.5,
+    "ytick.labelsize": 8.5,
+    "xtick.labelcolor": INK,
+    "ytick.labelcolor": INK,
     "legend.frameon": False,
+    "svg.fonttype": "none",  # text stays text, so a browser finds a font for any script
+    "svg.hashsalt": "skyspot",  # the same figure gives the same file
+    "pdf.fonttype": 42,  # journals refuse the default, Type 3
 }
 """Build figures inside `matplotlib.rc_context(STYLE)`."""
 
@@ -48,6 +58,5 @@ def check_picture(path: Path, *, inputs: Iterable[str | Path] = (), overwrite: b
 
 
 def save_picture(figure: "Figure", path: Path) -> None:
-    with replacing(path) as draft, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # the picture itself shows a stand-in
+    with replacing(path) as draft:
         figure.savefig(draft, dpi=DPI)

@@ -30,9 +30,9 @@ class OperatingPoint:
     miscounts: np.ndarray
 
 
-def best_operating_point(matcher: Matcher, matches: Matches) -> OperatingPoint:
-    """Choose the one threshold that gives the highest mean F1 over the classes that have objects."""
-    found, hit, false_alarm = matcher.found, matches.hits[0], matches.false_alarms[0]
+def totals_by_score(matcher: Matcher, matches: Matches) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(steps,) rising thresholds, and the (steps, classes) hits and false alarms that score as much or more."""
+    found = matcher.found
     low, high = found.scores.min(initial=0), found.scores.max(initial=1)
     steps = low + (high - low) * np.arange(_STEPS + 1) / _STEPS
     reached = np.searchsorted(steps, found.scores, side="right") - 1
@@ -41,11 +41,17 @@ def best_operating_point(matcher: Matcher, matches: Matches) -> OperatingPoint:
         counts = _tally(reached[rows], found.labels[rows], (len(steps), matcher.class_count))
         return counts[::-1].cumsum(axis=0)[::-1]
 
-    hits, false_alarms, objects = totals(hit), totals(false_alarm), matches.objects
+    return steps, totals(matches.hits[0]), totals(matches.false_alarms[0])
+
+
+def best_operating_point(matcher: Matcher, matches: Matches) -> OperatingPoint:
+    """Choose the one threshold that gives the highest mean F1 over the classes that have objects."""
+    found, hit, false_alarm, objects = matcher.found, matches.hits[0], matches.false_alarms[0], matches.objects
+    steps, hits, false_alarms = totals_by_score(matcher, matches)
     f1 = 2 * hits / np.maximum(hits + false_alarms + objects, 1)
     step = _middle_of_peak(f1.sum(axis=1)) if hit.any() else int(np.searchsorted(steps, FALLBACK_SCORE))
 
-    kept, shape = (hit | false_alarm) & (reached >= step), (matcher.image_count, matcher.class_count)
+    kept, shape = (hit | false_alarm) & (found.scores >= steps[step]), (matcher.image_count, matcher.class_count)
     found_counts = _tally(matcher.found_images[kept], found.labels[kept], shape)
     true_counts = _tally(matcher.truth_images[matches.counted], matcher.truth.labels[matches.counted], shape)
     return OperatingPoint(

@@ -40,6 +40,18 @@ def class_precisions(matcher: Matcher, matches: Matches) -> np.ndarray:
     return table
 
 
+def precision_curves(matcher: Matcher, matches: Matches, recalls: np.ndarray) -> np.ndarray:
+    """(classes, recalls) the best precision at each recall or more, at the first threshold; 0 past the last hit."""
+    table = np.zeros((matcher.class_count, len(recalls)))
+    for label in np.flatnonzero(matches.objects):
+        rows = matcher.class_rows[label]
+        false_alarms = matches.false_alarms[0, rows].cumsum()[matches.hits[0, rows]]
+        hits = np.arange(1, len(false_alarms) + 1)
+        best_from_here = np.maximum.accumulate(np.append(hits / (hits + false_alarms), 0)[::-1])[::-1]
+        table[label] = best_from_here[np.searchsorted(hits / matches.objects[label], recalls)]
+    return table
+
+
 def class_recalls(matcher: Matcher, matches: Matches) -> np.ndarray:
     """(classes, thresholds) final recall; NaN for a class with no objects."""
     hits = np.array([np.count_nonzero(matches.hits[:, rows], axis=1) for rows in matcher.class_rows])

@@ -1,0 +1,120 @@
+"""Pieces of imagery side by side, with objects drawn on them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from skyspot.formats.dataset import LabelledImage
+from skyspot.geometry import Detections, intersections
+from skyspot.imagery import Scene, Window, open_scene
+from skyspot.report.preview import Picture, display_limits, draw_objects, read_to_show, shortened, swatch, to_colors
+from skyspot.report.style import MUTED, PAGE_WIDTH, STYLE
+
+GAP, TEXT_ROW, LETTER = 0.12, 0.19, 0.068  # inches
+LARGEST_PANEL = 5.44
+LARGEST_VIEW_PX = 2048  # more of a scene would shrink its objects to nothing
+
+# Labels that stand for an outcome, chosen for their `class_look`: sky blue, vermilion, dashed yellow and dotted grey.
+HIT, FALSE_ALARM, MISSED, IGNORED = 1, 5, 15, 31
+LOOKS = 36  # after so many labels, the looks repeat
+
+
+@dataclass(frozen=True)
+class Panel:
+    """`colors` (H, W, 3) show `window`. `objects` and `frame` are in the same pixels as `window`."""
+
+    colors: np.ndarray
+    window: Window
+    objects: Detections = field(default_factory=Detections)
+    lines: Sequence[str] = ()
+    frame: Window | None = None
+
+
+def panel_side(columns: int) -> float:
+    """The inches that a panel takes in a gallery of that many columns."""
+    return min((PAGE_WIDTH - GAP * (columns - 1)) / columns, LARGEST_PANEL)
+
+
+def scene_colors(scene: Scene, window: Window, columns: int) -> np.ndarray:
+    """(H, W, 3) uint8, at the resolution that a gallery of that many columns shows."""
+    tile = read_to_show(scene, window, panel_side(columns) / max(window.width, window.height))
+    return to_colors(tile, display_limits(tile), faded=False)
+
+
+def image_colors(image: LabelledImage, window: Window, columns: int, bands: Sequence[int] | None) -> np.ndarray:
+    with open_scene(image.path, name=image.name, bands=bands) as scene:
+        return scene_colors(scene, window, columns)
+
+
+def window_around(center: np.ndarray, side_px: float, width: int, height: int) -> Window:
+    """A square around `center`, moved and cut so as to lie in an image of that size."""
+    size = np.minimum(math.ceil(side_px), (width, height))
+    corner = (center - size / 2).round().clip(0, (width, height) - size)
+    return Window(*corner.astype(int).tolist(), *size.tolist())
+
+
+def overview_window(image: LabelledImage) -> Window:
+    """The whole image, or of a large one the part around its most central object."""
+    centers = image.objects.centers if len(image.objects) else np.array(image.ground.point_on_surface().coords)
+    center = centers[np.abs(centers - np.median(centers, axis=0)).sum(axis=1).argmin()]
+    return window_around(center, LARGEST_VIEW_PX, image.width, image.height)
+
+
+def labels_shown(panels: Sequence[Panel]) -> list[int]:
+    return np.unique(np.concatenate([_seen(panel).labels for panel in panels])).tolist()
+
+
+def class_legend(panels: Sequence[Panel], classes: Sequence[str]) -> dict[int, str]:
+    """The classes that the panels show. A label past the last class is one that `with_ignored` gave."""
+    return {label: classes[label] if label < len(classes) else "ignored" for label in labels_shown(panels)}
+
+
+def with_ignored(objects: Detections, class_count: int) -> Detections:
+    """Give flagged labels the look of `IGNORED`, under a number that no class has."""
+    ignored = IGNORED + LOOKS * math.ceil(max(class_count - IGNORED, 0) / LOOKS)
+    return objects.replace(labels=np.where(objects.flags == 0, objects.labels, ignored))
+
+
+@rc_context(STYLE)
+def gallery(panels: Sequence[Panel], columns: int, legend: Mapping[int, str], *, points: bool = False) -> Figure:
+    """Panels in reading order, each under its lines of text. `legend` names the objects' labels."""
+    side = panel_side(columns)
+    width = columns * (side + GAP) - GAP
+    names = [shortened(name, 30) for name in legend.values()]
+    legend_columns = max(int(width / (0.5 + LETTER * max(map(len, names), default=0))), 1)
+    legend_height = 0.23 * math.ceil(len(names) / legend_columns) + GAP * bool(names)
+    text_height = TEXT_ROW * max(len(panel.lines) for panel in panels)
+
+    scales = [side / max(panel.window.width, panel.window.height) for panel in panels]  # inches per pixel
+    heights = [panel.window.height * scale for panel, scale in zip(panels, scales, strict=True)]
+    row_heights = [max(heights[first : first + columns]) + text_height + GAP for first in range(0, len(panels), columns)]
+    height = legend_height + sum(row_heights) - GAP
+    figure = Picture((width, height))
+    for index, (panel, scale) in enumerate(zip(panels, scales, strict=True)):
+        row, column = divmod(index, columns)
+        left, top = column * (side + GAP), height - legend_height - sum(row_heights[:row])
+        for number, line in enumerate(panel.lines):
+            text, y = shortened(line, int(side / LETTER)), top - TEXT_ROW * number - 0.13
+            figure.text(left, y, text, size=8.5, color=MUTED if number else None, transform=figure.dpi_scale_trans)
+        bottom = top - text_height - heights[index]
+        axes = figure.add_axes((left / width, bottom / height, panel.window.width * scale / width, heights[index] / height))
+        axes.set_axis_off()
+        x1, y1, x2, y2 = panel.window.bounds
+        axes.imshow(panel.colors, extent=(x1, x2, y2, y1), aspect="auto")
+        axes.set_autoscale_on(False)
+        draw_objects(axes, _seen(panel), scale, points)
+        for color, line_pt in (("black", 2.6), ("white", 1.4)) if (frame := panel.frame) else ():
+            axes.add_artist(Rectangle((frame.x, frame.y), frame.width, frame.height, fill=False, ec=color, lw=line_pt))
+    if names:
+        handles = [swatch(label) for label in legend]
+        figure.legend(handles, names, loc="upper left", ncols=legend_columns, fontsize=9, borderaxespad=0, handlelength=1.1)
+    return figure
+
+
+def _seen(panel: Panel) -> Detections:
+    return panel.objects[intersections(panel.objects.boxes, np.array(panel.window.bounds)) > 0]
