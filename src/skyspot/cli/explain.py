@@ -1,0 +1,66 @@
+"""`skyspot explain`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from skyspot.cli.console import print_json, progress_bar
+from skyspot.cli.data_options import parse_bands
+from skyspot.cli.options import Device, Json, Overwrite
+from skyspot.errors import SkyspotError
+
+
+def explain(
+    image: Annotated[str, Argument(metavar="IMAGE", help="A file or URL.")],
+    models: Annotated[
+        list[str], Option("--model", "-m", metavar="MODEL", help="A run folder or .safetensors file. Repeat to compare.")
+    ],
+    out: Annotated[
+        Path, Option("--out", "-o", metavar="HEAT.png", help="A picture, or a .tif for a georeferenced image.")
+    ],
+    class_name: Annotated[str | None, Option("--class", metavar="NAME", help="Only this class. Default: all.")] = None,
+    at: Annotated[
+        str | None, Option(metavar="X,Y", help="Only the best detection at this pixel, however faint.")
+    ] = None,
+    layer: Annotated[
+        str, Option(metavar="NAME", help="backbone, neck or head; or one stride of those, such as neck.8.")
+    ] = "neck",
+    pooled: Annotated[bool, Option("--pooled", help="One weight for each channel, as first published.")] = False,
+    bands: Annotated[str | None, Option(metavar="3,2,1", help="The bands to use, counted from 1.")] = None,
+    gsd: Annotated[float | None, Option(metavar="METRES", help="Pixel size, for imagery that states none.")] = None,
+    device: Device = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Show by Grad-CAM which parts of an image make a model detect what it does."""
+    from skyspot.api.explain import explain
+
+    with progress_bar() as progress:
+        explanation = explain(
+            image,
+            *models,
+            out=out,
+            class_name=class_name,
+            at=None if at is None else _point(at),
+            layer=layer,
+            pooled=pooled,
+            bands=parse_bands(bands),
+            gsd_m=gsd,
+            device=device,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    if as_json:
+        print_json({"out": str(out), "detections": {each.model: len(each.targets) for each in explanation.maps}})
+        return
+    for each in explanation.maps:
+        print(f"{each.model}: {each.subject}")
+
+
+def _point(text: str) -> tuple[float, float]:
+    try:
+        x, y = map(float, text.split(","))
+    except ValueError:
+        raise SkyspotError(f"--at {text}: give a pixel's x and y with a comma between them, such as 310,95.") from None
+    return x, y
