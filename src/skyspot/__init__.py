@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from skyspot.api.ablate import ablate as ablate
+    from skyspot.api.compare import compare as compare
     from skyspot.api.convert import convert as convert
     from skyspot.api.count import count as count
     from skyspot.api.demo import demo as demo
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from skyspot.api.detect import load as load
     from skyspot.api.detect import scan as scan
     from skyspot.api.evaluate import evaluate as evaluate
+    from skyspot.api.explain import explain as explain
     from skyspot.api.export import export as export
     from skyspot.api.inspect import inspect as inspect
     from skyspot.api.result import Result as Result
@@ -27,11 +29,13 @@ _MODULES = {
     "Result": "api.result",
     "SkyspotError": "errors",
     "ablate": "api.ablate",
+    "compare": "api.compare",
     "convert": "api.convert",
     "count": "api.count",
     "demo": "api.demo",
     "describe": "api.describe",
     "evaluate": "api.evaluate",
+    "explain": "api.explain",
     "export": "api.export",
     "inspect": "api.inspect",
     "load": "api.detect",

@@ -74,7 +74,9 @@ class Comparison:
             scores, cost = evaluation.scores, self.costs[name]
             millions = cost.parameters and cost.parameters / 1e6
             figures = map(percent, (scores.map50, scores.map, scores.precision, scores.recall, scores.f1))
-            rows.append([name, *figures, *map(_number, (millions, cost.gflops, cost.latency_ms), (".2f", ".1f", ".1f"))])
+            rows.append(
+                [name, *figures, *map(_number, (millions, cost.gflops, cost.latency_ms), (".2f", ".1f", ".1f"))]
+            )
         tests = [
             [
                 name,

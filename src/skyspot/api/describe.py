@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from skyspot.api.models import find_model, open_model
+from skyspot.api.models import open_model, read_info
 from skyspot.errors import SkyspotError, needs_train_extra
 from skyspot.imagery import InputProfile
-from skyspot.inference.onnx_file import read_onnx
 from skyspot.spec import run_folder
 from skyspot.spec.architecture import ARCHITECTURES, Architecture
 from skyspot.spec.metadata import ModelInfo, ObjectSizes
@@ -90,15 +89,12 @@ def measure_latency_ms(model: str | Path, device: str | None = None) -> float:
 
 
 def _stored_info(model: str | Path) -> ModelInfo:
-    from skyspot.nn.weights import read_tensors
-
     if Path(model).name == str(model) and not Path(model).exists():
         raise SkyspotError(
             f"There is no preset or model named {model}. "
             f"Give a run folder, a model file, or one of: {', '.join(ARCHITECTURES)}."
         )
-    files = find_model(model)
-    return read_onnx(files.export).info if files.export else read_tensors(files.need_weights("describing it"))[1]
+    return read_info(model)
 
 
 def _preset_latency_ms(architecture: Architecture, classes: int, device: str | None) -> float:

@@ -20,12 +20,15 @@ from skyspot.geometry import NO_CLASS, Detections, box_areas
 from skyspot.geometry.polygons import polygon_areas
 from skyspot.imagery import open_scene
 from skyspot.progress import Progress, silent
+from skyspot.report.page import Page, check_page
 from skyspot.scoring.class_names import match_classes
 from skyspot.scoring.intervals import Intervals, bootstrap
 from skyspot.scoring.protocols import Protocol, choose_protocol
 from skyspot.scoring.scenes import labelled_pixels, score_dataset
 from skyspot.scoring.scores import Scores
+from skyspot.scoring.tables import bias
 from skyspot.scoring.truncation import signs_of_cutting
+from skyspot.table import percent
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +42,7 @@ class Evaluation:
         split: Which part of the data was scored, in words.
         dataset: That part.
         intervals: 95% intervals on the means; None where the objects are all in one place.
+        bands: Those that were asked for, which the page shows.
     """
 
     source: str
@@ -46,6 +50,7 @@ class Evaluation:
     dataset: Dataset
     scores: Scores
     intervals: Intervals | None
+    bands: Sequence[int] | None = None
 
     def __repr__(self) -> str:
         return f"<Evaluation of {self.source} on {self.split}: {self.scores!r}>"
@@ -54,6 +59,52 @@ class Evaluation:
     def on_tiles(self) -> bool:
         """Whether the images are named as tiles of larger scenes. Scores on the scenes would differ."""
         return all(TILE_NAME.fullmatch(image.path.stem) for image in self.dataset.images)
+
+    @property
+    def summary(self) -> dict[str, str]:
+        """What was scored and how, and the main results, as lines of text by heading."""
+        scores, intervals = self.scores, self.intervals
+        unit = "tiles, not whole scenes" if self.on_tiles else "whole image" + "s" * (scores.images != 1)
+        lines = {
+            "Data": f"{self.split}; {scores.objects:,} objects in {scores.images:,} {unit}",
+            "Protocol": scores.protocol.describe(),
+        }
+        if scores.official:
+            figures = ", ".join(
+                f"{name.upper().replace('_', ' ')} {percent(value if value >= 0 else None)}"
+                for name, value in scores.official.items()
+            )
+            lines["Official"] = figures + " (classes weighted by their images)" * scores.protocol.weighted
+        for name, mean, interval in (
+            ("mAP50", scores.map50, intervals and intervals.map50),
+            ("mAP", scores.map, intervals and intervals.map),
+        ):
+            if mean is not None:
+                lines[name] = percent(mean)
+            if intervals and interval:
+                lines[name] += f" (95% interval {' to '.join(map(percent, interval))}, over {intervals.unit})"
+        lines["Best F1"] = (
+            f"{percent(scores.f1)} at a score of {scores.best_score:.3g}: "
+            f"precision {percent(scores.precision)}, recall {percent(scores.recall)}"
+        )
+        lines["Counts"] = f"bias {bias(scores.count_bias)}, mean error {scores.count_error:.1f} objects an image"
+        rates = {"megapixel": scores.false_alarms_per_megapixel, "km²": scores.false_alarms_per_km2}
+        lines["False alarms"] = ", ".join(
+            [
+                f"{scores.false_alarms:,}",
+                *(f"{rate:,.2f} per {area}" for area, rate in rates.items() if rate is not None),
+            ]
+        )
+        return lines
+
+    def page(self) -> Page:
+        """Curves, the confusion matrix and pictures of the errors."""
+        from skyspot.report.score_page import score_page
+
+        return score_page(Path(self.source).absolute().name, self.summary, self.dataset, self.scores, self.bands)
+
+    def _repr_html_(self) -> str:
+        return self.scores._repr_html_()
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -71,10 +122,13 @@ def evaluate(
     model: str | Path | None = None,
     *,
     detections: str | Path | None = None,
+    out: str | Path | None = None,
     split: str | None = None,
     protocol: str | None = None,
     max_detections: int | None = None,
     device: str | None = None,
+    trained_on: Sequence[TrainedOn] = (),
+    overwrite: bool = False,
     progress: Progress = silent,
     **reading: Any,
 ) -> Evaluation:
@@ -84,6 +138,8 @@ def evaluate(
         data: The labelled imagery.
         model: A run folder or model file. It runs as `detect` runs it, down to a score that does not cut the curve.
         detections: Results from any tool: skyspot's CSV or layers, COCO results, or a folder of DOTA or VisDrone files.
+        out: An HTML page to write.
+        trained_on: What to leave out, in place of the model's own record. With it, several models share one part.
         split: "train", "val", "test" or "all". By default the declared validation split, or else all that the model
             did not train on.
         protocol: A benchmark's rules. By default COCO's matching with no cap, or distance between centers for points.
@@ -98,9 +154,11 @@ def evaluate(
         return choose_protocol(protocol, points=points, oriented=read.oriented, max_detections=max_detections)
 
     rules(points=False)  # a mistyped name is refused before any work
+    if out is not None:
+        check_page(out, overwrite=overwrite)
     if detections is not None:
         whole = read_dataset(data, read)
-        chosen, (dataset, part) = rules(whole.points), _part_to_score(whole, (), split)
+        chosen, (dataset, part) = rules(whole.points), _part_to_score(whole, trained_on, split)
         found = _read_results(Path(detections), whole, dataset, chosen)
     elif model is not None:
         from skyspot.api.models import open_model
@@ -109,7 +167,8 @@ def evaluate(
 
         runtime, info = open_model(model, device)
         whole = read_dataset(data, read)
-        chosen, (dataset, part) = rules(whole.points or info.points), _part_to_score(whole, info.trained_on, split)
+        chosen = rules(whole.points or info.points)
+        dataset, part = _part_to_score(whole, trained_on or info.trained_on, split)
         labels = match_classes(info.classes, dataset)
         found = find_in_dataset(Finder(runtime, info), dataset, bands=read.bands, gsd_m=read.gsd_m, progress=progress)
         found = [_by_score(objects.replace(labels=labels[objects.labels])) for objects in found]
@@ -120,7 +179,11 @@ def evaluate(
     progress("Scoring", 1)
     scores = score_dataset(dataset, found, chosen, area_km2=_area_km2(dataset, read.gsd_m))
     _give_notices(scores, dataset)
-    return Evaluation(str(model or detections), part, dataset, scores, bootstrap(scores))
+    evaluation = Evaluation(str(model or detections), part, dataset, scores, bootstrap(scores), bands=read.bands)
+    if out is not None:
+        progress("Drawing", 1)
+        evaluation.page().save(out, overwrite=overwrite)
+    return evaluation
 
 
 def _part_to_score(whole: Dataset, trained_on: Sequence[TrainedOn], split: str | None) -> tuple[Dataset, str]:

@@ -46,7 +46,9 @@ class Explanation:
     figure: "Picture"
 
     def __repr__(self) -> str:
-        return f"<Explanation of {self.header.name}: {'; '.join(f'{each.model}: {each.subject}' for each in self.maps)}>"
+        return (
+            f"<Explanation of {self.header.name}: {'; '.join(f'{each.model}: {each.subject}' for each in self.maps)}>"
+        )
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write the figure; or, to a .tif, the heat itself, on the scene's ground."""
@@ -167,7 +169,9 @@ def _heat(
     """Explain each target in the tile whose middle is nearest, and add the tiles up on a grid over the scene."""
     view, info = View(scene, finder.info.input), finder.info
     tile_px, overlap_px = finder.tiling(info.crop_px if info.architecture.depends_on_tile_size else TILE_PX, None)
-    windows = [window for row in tile_grid(view.width, view.height, tile_px or TILE_PX, overlap_px).rows() for window in row]
+    windows = [
+        window for row in tile_grid(view.width, view.height, tile_px or TILE_PX, overlap_px).rows() for window in row
+    ]
     middles = Detections([window.bounds for window in windows]).centers
     targets = targets.moved(view.scale)
     nearest = shapely.STRtree(shapely.points(middles)).nearest(shapely.points(targets.centers))

@@ -4,6 +4,7 @@ import ctypes
 import logging
 import platform
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,6 +58,36 @@ def find_model(model: str | Path) -> ModelFiles:
     if suffix == ".safetensors":
         return ModelFiles(path, weights=path)
     raise SkyspotError(f"{path} is not a skyspot model. {_REMEDY}")
+
+
+def is_model(source: str | Path) -> bool:
+    """Whether a path stands for a model, even a faulty or absent one, and not for a file or folder of results."""
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return any((path / name).exists() for name in run_folder.ALL_FILES)
+    return path.suffix.lower() in ("", ".onnx", ".safetensors", *_PICKLE_SUFFIXES)
+
+
+def short_names(sources: Sequence[str | Path]) -> list[str]:
+    """Names that tell models apart: as few of the paths' last parts as will do, or else numbers too."""
+    paths = [Path(source).absolute().parts for source in sources]
+    for count in range(1, max(map(len, paths))):
+        names = ["/".join(parts[-count:]) for parts in paths]
+        if len(set(names)) == len(names):
+            return names
+    return [f"{parts[-1]} ({number})" for number, parts in enumerate(paths, 1)]
+
+
+def read_info(model: str | Path) -> ModelInfo:
+    """What a stored model knows of itself, with no network built."""
+    files = find_model(model)
+    if files.export:
+        from skyspot.inference.onnx_file import read_onnx
+
+        return read_onnx(files.export).info
+    with needs_train_extra(f"Reading {files.weights}"):
+        from skyspot.nn.weights import read_tensors
+    return read_tensors(files.need_weights("reading it"))[1]
 
 
 def _find_in_run(folder: Path) -> ModelFiles:

@@ -1,12 +1,14 @@
 """What was found in one scene: objects that know where they are, and can save and draw themselves."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import shapely
 
+from skyspot.errors import SkyspotError
 from skyspot.formats.layers.ground import crs_of
 from skyspot.formats.layers.table import Contents, to_wkb
 from skyspot.formats.writing import SceneReport, check_output, open_writer
@@ -16,6 +18,8 @@ from skyspot.imagery import SceneHeader, Source, open_scene
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
     from matplotlib.figure import Figure
+
+MOST_PIXELS_SHOWN = 5000**2
 
 
 class Result(Detections):
@@ -62,6 +66,16 @@ class Result(Detections):
     def __repr__(self) -> str:
         counts = ", ".join(f"{count:,} {name}" for name, count in self.counts.items() if count)
         return f"<Result: {counts or 'nothing'} in {self.header.name}>"
+
+    def _repr_html_(self, classes: Sequence[str] | None = None) -> str:
+        """The first rows, under a picture if the scene is quick to read again."""
+        from skyspot.report.page import embed
+
+        table = super()._repr_html_(classes or self.classes)
+        if self.header.width * self.header.height <= MOST_PIXELS_SHOWN:
+            with suppress(SkyspotError):  # the file may have gone since
+                return f'<img src="{embed(self.plot()).address}" alt="The detections" style="max-height: 70vh">{table}'
+        return table
 
     @property
     def counts(self) -> dict[str, int]:

@@ -6,12 +6,14 @@ import sys
 import typer
 
 from skyspot.cli.ablate import ablate
+from skyspot.cli.compare import compare
 from skyspot.cli.console import NoticeHandler, messages
 from skyspot.cli.convert import convert
 from skyspot.cli.count import count
 from skyspot.cli.demo import demo
 from skyspot.cli.detect import detect
 from skyspot.cli.evaluate import evaluate
+from skyspot.cli.explain import explain
 from skyspot.cli.export import export
 from skyspot.cli.inspect import inspect
 from skyspot.cli.models import models
@@ -25,6 +27,8 @@ app = typer.Typer(
 )
 
 app.command()(evaluate)
+app.command()(compare)
+app.command()(explain)
 app.command()(export)
 app.command()(models)
 app.command()(demo)

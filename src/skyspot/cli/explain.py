@@ -14,7 +14,8 @@ from skyspot.errors import SkyspotError
 def explain(
     image: Annotated[str, Argument(metavar="IMAGE", help="A file or URL.")],
     models: Annotated[
-        list[str], Option("--model", "-m", metavar="MODEL", help="A run folder or .safetensors file. Repeat to compare.")
+        list[str],
+        Option("--model", "-m", metavar="MODEL", help="A run folder or .safetensors file. Repeat to compare."),
     ],
     out: Annotated[
         Path, Option("--out", "-o", metavar="HEAT.png", help="A picture, or a .tif for a georeferenced image.")

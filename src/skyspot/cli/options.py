@@ -24,3 +24,17 @@ Recipe = Annotated[
 Val = Annotated[Path | None, Option("--val", metavar="DATA", help="Other data to validate on.")]
 Weights = Annotated[Path | None, Option("--weights", metavar="MODEL", help="A skyspot model to start from.")]
 Seed = Annotated[int | None, Option("--seed", help="Decides the first weights and the crops. Default: 0.")]
+
+# Of evaluate and compare; the first, of inspect too.
+PageOut = Annotated[Path | None, Option("--out", "-o", metavar="PAGE.html", help="Also write a page of figures.")]
+Split = Annotated[
+    str | None,
+    Option("--split", metavar="NAME", help="train, val, test or all. Default: val, or else all not trained on."),
+]
+Protocol = Annotated[
+    str | None,
+    Option("--protocol", metavar="NAME", help="coco, voc07, voc12, dota or visdrone. Default: COCO's, with no cap."),
+]
+MaxDetections = Annotated[
+    int | None, Option("--max-detections", metavar="N", help="A cap in place of the protocol's own.")
+]

@@ -10,7 +10,7 @@ from skyspot.cli import options
 from skyspot.cli.console import print_json, progress_bar
 from skyspot.cli.data_options import Data, with_read_options
 from skyspot.formats.options import ReadOptions
-from skyspot.spec.run_folder import read_scores
+from skyspot.spec.run_folder import PAGE, read_scores
 
 
 @with_read_options
@@ -63,3 +63,4 @@ def train(
     mean = "" if scores["map"] is None else f", mAP {100 * scores['map']:.1f}"
     print(f"mAP50 {100 * scores['map50']:.1f}{mean} on the {part}{', by tiles' * scores['on_tiles']}.")
     print(f"The model is in {out}. It detects from a score of {detector.info.min_score:.2f}.")
+    print(f"Its curves and scores are in {out / PAGE}.")

@@ -11,6 +11,7 @@ from skyspot.errors import SkyspotError
 
 NO_CLASS = -1
 """The label of an ignore region, which covers every class."""
+ROWS_SHOWN = 10
 
 
 class Flag(IntFlag):
@@ -81,6 +82,18 @@ class Detections:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self)} {'upright' if self.corners is None else 'oriented'} boxes>"
+
+    def _repr_html_(self, classes: Sequence[str] | None = None) -> str:
+        """The first rows, for a notebook."""
+        from skyspot.table import Table
+
+        first = self[:ROWS_SHOWN]
+        rows = [
+            [classes[label] if classes else str(label), f"{score:.3f}", *(f"{side:.1f}" for side in box)]
+            for label, score, box in zip(first.labels, first.scores, first.boxes, strict=True)
+        ]
+        caption = repr(self)[1:-1] + (f"; the first {ROWS_SHOWN}" if len(self) > ROWS_SHOWN else "")
+        return Table(["class" if classes else "label", "score", "x1", "y1", "x2", "y2"], rows, caption)._repr_html_()
 
     @property
     def sizes(self) -> np.ndarray:

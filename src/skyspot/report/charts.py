@@ -51,7 +51,9 @@ def curves(
 
 
 @rc_context(STYLE)
-def bars(categories: Sequence[str], series: Mapping[str, Values], label: str, number: str, first_look: int = 0) -> Figure:
+def bars(
+    categories: Sequence[str], series: Mapping[str, Values], label: str, number: str, first_look: int = 0
+) -> Figure:
     """A bar for each category and series, with its value in the format `number`."""
     figure = _figure(HALF_WIDTH, len(categories) * (0.1 + 0.15 * len(series)) + 0.75)
     axes, thickness = figure.add_subplot(), 0.76 / len(series)

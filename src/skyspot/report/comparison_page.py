@@ -94,7 +94,9 @@ def _places(models: Mapping[str, Outcomes], dataset: Dataset, bands: Sequence[in
     enlarged: list[Panel] = []
     for index, window in places:
         image = dataset.images[index]
-        around = window_around(np.reshape(window.bounds, (2, 2)).mean(axis=0), LARGEST_VIEW_PX, image.width, image.height)
+        around = window_around(
+            np.reshape(window.bounds, (2, 2)).mean(axis=0), LARGEST_VIEW_PX, image.width, image.height
+        )
         lines = [image.name.rpartition("/")[2]]
         enlarged.append(Panel(image_colors(image, around, columns, bands), around, lines=lines, frame=window))
         colors = image_colors(image, window, columns, bands)
@@ -102,7 +104,9 @@ def _places(models: Mapping[str, Outcomes], dataset: Dataset, bands: Sequence[in
 
     index, around = places[0][0], enlarged[0].window
     colors = image_colors(dataset.images[index], around, 2, bands)
-    whole = [Panel(colors, around, mistakes.by_class(each, index), [name], places[0][1]) for name, each in models.items()]
+    whole = [
+        Panel(colors, around, mistakes.by_class(each, index), [name], places[0][1]) for name, each in models.items()
+    ]
     plates = [
         Plate(
             "places",

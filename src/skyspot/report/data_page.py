@@ -11,10 +11,19 @@ from skyspot.geometry import Detections
 from skyspot.imagery import open_scene
 from skyspot.imagery.statistics import sample_values
 from skyspot.report import charts
-from skyspot.report.gallery import Panel, class_legend, gallery, image_colors, overview_window, scene_colors, with_ignored
+from skyspot.report.gallery import (
+    Panel,
+    class_legend,
+    gallery,
+    image_colors,
+    overview_window,
+    scene_colors,
+    with_ignored,
+)
 from skyspot.report.page import Page, Plate, Section
-from skyspot.sampling.sampler import Sampler
+from skyspot.sampling.crop import Crop
 from skyspot.sampling.store import open_image
+from skyspot.spec.recipe import Recipe
 from skyspot.table import Table
 
 SAMPLES, SAMPLE_COLUMNS = 6, 2
@@ -45,12 +54,7 @@ def data_page(
     return Page(f"Data set {name}", sections, {name: f"{count:,}" for name, count in headline.items()}, facts)
 
 
-def crop_section(sampler: Sampler | str, dataset: Dataset) -> Section:
-    """The first crops that `sampler` draws, or the reason why there is none."""
-    heading = "What training will see"
-    if isinstance(sampler, str):
-        return Section(heading, sampler)
-    crops = [crop for step in range(-(-CROPS // sampler.batch_size)) for crop in sampler.batch(step)][:CROPS]
+def crop_section(crops: Sequence[Crop], recipe: Recipe, dataset: Dataset) -> Section:
     panels = []
     for crop in crops:
         with open_scene(crop.pixels, bands=[1, 2, 3] if crop.pixels.shape[2] >= 3 else [1]) as scene:
@@ -58,10 +62,10 @@ def crop_section(sampler: Sampler | str, dataset: Dataset) -> Section:
             panels.append(Panel(colors, scene.extent, crop.objects))
     figure = gallery(panels, CROP_COLUMNS, class_legend(panels, dataset.classes), points=dataset.points)
     caption = (
-        f"Augmented crops of {sampler.crop_px} px, at {sampler.recipe.scale:.3g} times the imagery's size. An object "
+        f"Augmented crops of {recipe.crop_px} px, at {recipe.scale:.3g} times the imagery's size. An object "
         "that is mostly cut off has no box, and is learnt neither as an object nor as background."
     )
-    return Section(heading, plates=[Plate("crops", figure, caption)])
+    return Section("What training will see", plates=[Plate("crops", figure, caption)])
 
 
 def _object_plates(targets: Detections, dataset: Dataset) -> list[Plate]:
@@ -114,4 +118,6 @@ def _sample_plate(dataset: Dataset, bands: Sequence[int] | None) -> Plate:
         window, objects = overview_window(image), with_ignored(image.objects, len(dataset.classes))
         panels.append(Panel(image_colors(image, window, SAMPLE_COLUMNS, bands), window, objects, [image.name]))
     figure = gallery(panels, SAMPLE_COLUMNS, class_legend(panels, dataset.classes), points=dataset.points)
-    return Plate("samples", figure, "Images with their labels, chosen to show many classes. Of a large scene, only a part.")
+    return Plate(
+        "samples", figure, "Images with their labels, chosen to show many classes. Of a large scene, only a part."
+    )

@@ -33,7 +33,9 @@ def find_doubts(dataset: Dataset) -> list[Fault]:
     found = {
         "Labels that all but coincide with another": places(_near_repeats(targets, owners)),
         f"Labels under {THINNEST_PX} px wide or high": places(targets.sizes.min(axis=1) < THINNEST_PX),
-        f"Classes too rare to score, with under {FEWEST_TO_SCORE} objects in {where}": classes[scored < FEWEST_TO_SCORE],
+        f"Classes too rare to score, with under {FEWEST_TO_SCORE} objects in {where}": classes[
+            scored < FEWEST_TO_SCORE
+        ],
         "Classes with no objects in the train split": classes[(train == 0) & train.any()],
         "Images that are in two splits, under two names": list(_copies_across_splits(dataset.images)),
     }
@@ -48,7 +50,9 @@ def _class_counts(dataset: Dataset) -> np.ndarray:
 def _near_repeats(targets: Detections, owners: np.ndarray) -> np.ndarray:
     """Rows that overlap an earlier one of any class. Exact repeats are among the faults that reading finds."""
     classless = targets.replace(labels=None)
-    pairs = overlapping_pairs(classless, owners, classless, owners, choose_protocol(oriented=targets.corners is not None))
+    pairs = overlapping_pairs(
+        classless, owners, classless, owners, choose_protocol(oriented=targets.corners is not None)
+    )
     pairs = pairs.select((pairs.found > pairs.truth) & (pairs.overlap >= SAME_OBJECT_IOU))
     exact = (targets.boxes[pairs.found] == targets.boxes[pairs.truth]).all(axis=1)
     return np.unique(pairs.found[~exact | (targets.labels[pairs.found] != targets.labels[pairs.truth])])

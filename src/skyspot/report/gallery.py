@@ -81,10 +81,12 @@ def with_ignored(objects: Detections, class_count: int) -> Detections:
 
 
 @rc_context(STYLE)
-def gallery(panels: Sequence[Panel], columns: int, legend: Mapping[int, str], *, points: bool = False) -> Figure:
-    """Panels in reading order, each under its lines of text. `legend` names the objects' labels."""
+def gallery(
+    panels: Sequence[Panel], columns: int, legend: Mapping[int, str], *, points: bool = False, margin: float = 0
+) -> Figure:
+    """Panels in reading order, each under its lines of text. `legend` names the objects' labels; `margin` is inches."""
     side = panel_side(columns)
-    width = columns * (side + GAP) - GAP
+    width = columns * (side + GAP) - GAP + 2 * margin
     names = [shortened(name, 30) for name in legend.values()]
     legend_columns = max(int(width / (0.5 + LETTER * max(map(len, names), default=0))), 1)
     legend_height = 0.23 * math.ceil(len(names) / legend_columns) + GAP * bool(names)
@@ -92,17 +94,21 @@ def gallery(panels: Sequence[Panel], columns: int, legend: Mapping[int, str], *,
 
     scales = [side / max(panel.window.width, panel.window.height) for panel in panels]  # inches per pixel
     heights = [panel.window.height * scale for panel, scale in zip(panels, scales, strict=True)]
-    row_heights = [max(heights[first : first + columns]) + text_height + GAP for first in range(0, len(panels), columns)]
-    height = legend_height + sum(row_heights) - GAP
+    row_heights = [
+        max(heights[first : first + columns]) + text_height + GAP for first in range(0, len(panels), columns)
+    ]
+    height = legend_height + sum(row_heights) - GAP + 2 * margin
     figure = Picture((width, height))
     for index, (panel, scale) in enumerate(zip(panels, scales, strict=True)):
         row, column = divmod(index, columns)
-        left, top = column * (side + GAP), height - legend_height - sum(row_heights[:row])
+        left, top = margin + column * (side + GAP), height - margin - legend_height - sum(row_heights[:row])
         for number, line in enumerate(panel.lines):
             text, y = shortened(line, int(side / LETTER)), top - TEXT_ROW * number - 0.13
             figure.text(left, y, text, size=8.5, color=MUTED if number else None, transform=figure.dpi_scale_trans)
         bottom = top - text_height - heights[index]
-        axes = figure.add_axes((left / width, bottom / height, panel.window.width * scale / width, heights[index] / height))
+        axes = figure.add_axes(
+            (left / width, bottom / height, panel.window.width * scale / width, heights[index] / height)
+        )
         axes.set_axis_off()
         x1, y1, x2, y2 = panel.window.bounds
         axes.imshow(panel.colors, extent=(x1, x2, y2, y1), aspect="auto")
@@ -112,7 +118,16 @@ def gallery(panels: Sequence[Panel], columns: int, legend: Mapping[int, str], *,
             axes.add_artist(Rectangle((frame.x, frame.y), frame.width, frame.height, fill=False, ec=color, lw=line_pt))
     if names:
         handles = [swatch(label) for label in legend]
-        figure.legend(handles, names, loc="upper left", ncols=legend_columns, fontsize=9, borderaxespad=0, handlelength=1.1)
+        figure.legend(
+            handles,
+            names,
+            loc="upper left",
+            ncols=legend_columns,
+            fontsize=9,
+            borderaxespad=margin * 72 / 9,
+            borderpad=0.1,
+            handlelength=1.1,
+        )
     return figure
 
 

@@ -45,7 +45,9 @@ def draw_heat(scene: Scene, window: Window, maps: Sequence[HeatMap]) -> Figure:
         labels = np.array([classes.index(name) for name in each.classes])[each.targets.labels]
         found = Panel(colors, window, each.targets.replace(labels=labels), [each.model, each.subject])
         heated = _heated(colors, _part_of(each.heat, scene, window))
-        pairs.append((found, Panel(heated, window, lines=[f"{each.model}: Grad-CAM", "from purple (little) to yellow (most)"])))
+        pairs.append(
+            (found, Panel(heated, window, lines=[f"{each.model}: Grad-CAM", "from purple (little) to yellow (most)"]))
+        )
     if len(maps) == columns:  # a column for each model
         panels = [panel for row in zip(*pairs, strict=True) for panel in row]
     else:
@@ -67,7 +69,10 @@ def write_heat(path: Path, scene_size: tuple[int, int], georeference: Georeferen
     else:
         placement = {"transform": georeference.transform @ Affine.scale(across, down)}
     layout = {"driver": "GTiff", "dtype": "float32", "tiled": True, "compress": "deflate", "crs": georeference.crs}
-    with replacing(path) as draft, rasterio.open(draft, "w", width=width, height=height, count=len(maps), **layout, **placement) as file:
+    with (
+        replacing(path) as draft,
+        rasterio.open(draft, "w", width=width, height=height, count=len(maps), **layout, **placement) as file,
+    ):
         file.write(np.stack([each.heat for each in maps]))
         file.descriptions = [f"{each.model}: {each.subject}" for each in maps]
 

@@ -92,7 +92,12 @@ def miss_cause(outcomes: Outcomes, row: int, classes: Sequence[str]) -> str:
 
 
 def _close_up(
-    outcomes: Outcomes, dataset: Dataset, index: int, subject: Detections, lines: Sequence[str], bands: Sequence[int] | None
+    outcomes: Outcomes,
+    dataset: Dataset,
+    index: int,
+    subject: Detections,
+    lines: Sequence[str],
+    bands: Sequence[int] | None,
 ) -> Panel:
     image = dataset.images[index]
     side_px = max(CONTEXT * subject.sizes.max(), LEAST_CONTEXT_PX)

@@ -1,7 +1,7 @@
 """A page: one HTML file that needs nothing else, whose figures can also be saved singly."""
 
 import base64
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
 from io import BytesIO
@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from skyspot.errors import SkyspotError
 from skyspot.files import refuse_existing, replacing
 from skyspot.formats.layers.table import printable
-from skyspot.formats.writing import refuse_input
 from skyspot.report.style import check_picture, save_picture
 from skyspot.table import Table
 
@@ -81,12 +80,11 @@ class Page:
         return f'<iframe srcdoc="{escape(self.html())}" style="width: 100%; height: 80vh; border: 0"></iframe>'
 
 
-def check_page(path: str | Path, *, inputs: Iterable[str | Path | None] = (), overwrite: bool) -> None:
+def check_page(path: str | Path, *, overwrite: bool) -> None:
     """Raise every refusal that can come before any work."""
     path = Path(path)
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise SkyspotError(f"{path}: a page is one file, whose name must end with .html.")
-    refuse_input(path, filter(None, inputs))
     refuse_existing(path, overwrite)
 
 

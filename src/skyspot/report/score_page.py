@@ -78,10 +78,19 @@ def _by_size(scores: Scores) -> list[Plate]:
 def _threshold(scores: Scores) -> Section:
     steps, hits, false_alarms = totals_by_score(scores.matcher, scores.matches)
     classes = [
-        {"name": name, "objects": row.objects, "hits": hits[:, at].tolist(), "false_alarms": false_alarms[:, at].tolist()}
+        {
+            "name": name,
+            "objects": row.objects,
+            "hits": hits[:, at].tolist(),
+            "false_alarms": false_alarms[:, at].tolist(),
+        }
         for at, (name, row) in enumerate(scores.classes.items())
     ]
-    slider = {"scores": steps.round(6).tolist(), "start": int(steps.searchsorted(scores.best_score)), "classes": classes}
+    slider = {
+        "scores": steps.round(6).tolist(),
+        "start": int(steps.searchsorted(scores.best_score)),
+        "classes": classes,
+    }
     text = (
         f"Move the slider to see what --min-score would give. It starts at {scores.best_score:.3f}, where F1 is best; "
         "the rest of this page stays at that score. For all classes, counts are sums and percentages are means."
@@ -105,7 +114,10 @@ def _mistakes(outcomes: Outcomes, dataset: Dataset, bands: Sequence[int] | None)
         figure = gallery(panels, mistakes.COLUMNS, mistakes.legend(panels), points=dataset.points)
         return Section(heading, plates=[Plate(heading.lower().replace(" ", "-"), figure, caption)])
 
-    alarms, misses = mistakes.false_alarm_panels(outcomes, dataset, bands), mistakes.miss_panels(outcomes, dataset, bands)
+    alarms, misses = (
+        mistakes.false_alarm_panels(outcomes, dataset, bands),
+        mistakes.miss_panels(outcomes, dataset, bands),
+    )
     return [
         section(
             "False alarms",
@@ -129,7 +141,9 @@ def _images(outcomes: Outcomes, dataset: Dataset, bands: Sequence[int] | None) -
         window = overview_window(image)
         colors = image_colors(image, window, 2, bands)
         lines = [f"{image.name.rpartition('/')[2]}: {errors[index]:,} wrong"]
-        panels.append([Panel(colors, window, pick(outcomes, index), lines) for pick in (mistakes.by_class, mistakes.by_outcome)])
+        panels.append(
+            [Panel(colors, window, pick(outcomes, index), lines) for pick in (mistakes.by_class, mistakes.by_outcome)]
+        )
     found, judged = zip(*panels, strict=True)
     plates = [
         Plate(

@@ -14,6 +14,8 @@ from skyspot.scoring.operating_point import best_operating_point
 from skyspot.scoring.precision import class_mean, class_precisions, class_recalls
 from skyspot.scoring.protocols import DEFAULT_PROTOCOL, Protocol
 from skyspot.scoring.region_mask import outside_regions
+from skyspot.scoring.tables import class_table
+from skyspot.table import percent
 
 SIZE_BINS_PX = {
     "under 8": (0, 8),
@@ -87,6 +89,10 @@ class Scores:
     def __repr__(self) -> str:
         mean = "" if self.map is None else f", mAP {self.map:.3f}"
         return f"<Scores: mAP50 {self.map50:.3f}{mean} on {self.objects} objects; {self.protocol.describe()}>"
+
+    def _repr_html_(self) -> str:
+        caption = f"mAP50 {percent(self.map50)}, mAP {percent(self.map)}; {self.protocol.describe()}"
+        return class_table(self.to_json(), caption)._repr_html_()
 
     @property
     def false_alarms_per_megapixel(self) -> float | None:

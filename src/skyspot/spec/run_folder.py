@@ -10,7 +10,8 @@ SETTINGS = "settings.json"
 HISTORY = "history.csv"
 STATE = "state.safetensors"
 SCORES = "scores.json"
-ALL_FILES = (STATE, EXPORT, WEIGHTS, SCORES, SETTINGS, HISTORY)
+PAGE = "report.html"
+ALL_FILES = (STATE, EXPORT, WEIGHTS, SCORES, PAGE, SETTINGS, HISTORY)
 
 
 def read_scores(run: Path) -> dict[str, Any]:

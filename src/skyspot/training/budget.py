@@ -18,7 +18,7 @@ ONE_VALIDATION_SHARE = 0.03  # of the run's time, at most; a short run validates
 INTERIM_VALIDATION_SHARE = 0.015  # for all those before the end
 MOST_INTERIM_VALIDATIONS = 50
 EXPORTS_TO_SHIP, EXPORTS_TO_QUANTIZE = 2, 5  # what those take, in units of one export's time on this machine
-SPARE_S = 4  # for starting and leaving the program
+SPARE_S = 5  # for starting and leaving the program, and drawing the run's page
 
 
 class Budget:

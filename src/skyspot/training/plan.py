@@ -16,7 +16,6 @@ from skyspot.spec.metadata import ObjectSizes
 from skyspot.spec.recipe import Recipe
 from skyspot.spec.settings import Length
 from skyspot.training import sizing
-from skyspot.training.anchors import fit_anchors
 
 logger = logging.getLogger(__name__)
 
@@ -72,6 +71,8 @@ def plan_anchors(
     architecture: Architecture, recipe: Recipe, targets: Detections, source: Architecture | None
 ) -> Architecture:
     """Fit anchors anew, unless they were given, or come with the weights of `source` and can reach the objects."""
+    from skyspot.training.anchors import fit_anchors  # `inspect` plans crops without PyTorch
+
     inherits = source and source.anchored and architecture.anchored and source.strides_px == architecture.strides_px
     if source and inherits and architecture.anchors in (None, source.anchors):
         inherited = architecture.changed({"anchors": source.anchors})

@@ -10,6 +10,7 @@ from pathlib import Path
 from skyspot.nn.runtime import TorchRuntime
 from skyspot.nn.weights import load_weights, save_weights
 from skyspot.progress import Progress
+from skyspot.report.run_page import run_page
 from skyspot.scoring.scores import Scores
 from skyspot.spec import run_folder
 from skyspot.training.budget import Budget
@@ -118,7 +119,8 @@ class Run:
             keep_weights |= fitness >= record.best_fitness
             record.best_fitness = max(fitness, record.best_fitness)
         # An earlier run goes only now that there is something to put in its place; a stale export, likewise.
-        remove_files(self.folder, run_folder.ALL_FILES if self._is_new else (run_folder.EXPORT, run_folder.SCORES))
+        stale = run_folder.EXPORT, run_folder.SCORES, run_folder.PAGE
+        remove_files(self.folder, run_folder.ALL_FILES if self._is_new else stale)
         self._is_new = False
         save_checkpoint(self.folder, self.learner.state(), record)
         if keep_weights:
@@ -141,3 +143,4 @@ class Run:
         sampled = split == "val" and dataset is not budget.splits.val
         facts = {"steps": self.learner.step, "finished": finished, "split": split, "sampled": sampled}
         save_scores(self.folder, {**facts, "on_tiles": bool(self.recipe.tile_px), **scores.to_json()})
+        run_page(self.folder).save(self.folder / run_folder.PAGE, overwrite=True)
