@@ -10,7 +10,7 @@ import numpy as np
 
 from skyspot.errors import SkyspotError
 from skyspot.formats.dataset import SPLITS, Dataset, Fault
-from skyspot.formats.options import DEFAULT_OPTIONS, ReadOptions
+from skyspot.formats.options import ReadOptions
 from skyspot.formats.reading import read_dataset
 from skyspot.geometry import Detections, Flag
 from skyspot.report.doubts import find_doubts
@@ -110,14 +110,20 @@ class Inventory:
 
 def inspect(
     data: str | Path,
-    options: ReadOptions = DEFAULT_OPTIONS,
     *,
     out: str | Path | None = None,
     recipe: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    **read: Any,
 ) -> Inventory:
-    """Read `data` as training would, and count it. `out` is an HTML page to write; see `Inventory.page`."""
+    """Read `data` as training would, and count it.
+
+    Args:
+        out: An HTML page to write. `recipe` and `settings` are those of `train`, and decide the crops that it shows.
+        read: Fields of `ReadOptions`, such as `labels`.
+    """
+    options = ReadOptions(**read)
     if out is not None:
         check_page(out, overwrite=overwrite)
     elif recipe or settings:

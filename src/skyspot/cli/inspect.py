@@ -20,7 +20,8 @@ def inspect(
     from skyspot.api.inspect import inspect as take_inventory
     from skyspot.spec.overrides import parse_overrides
 
-    found = take_inventory(data, read, out=out, recipe=recipe, settings=parse_overrides(settings), overwrite=overwrite)
+    changes = parse_overrides(settings)
+    found = take_inventory(data, out=out, recipe=recipe, settings=changes, overwrite=overwrite, **vars(read))
     if as_json:
         print_json(found.to_json())
         return
