@@ -21,7 +21,8 @@ class GradCam:
     """Heat at one part of a network, at all of its strides ("neck") or at one ("neck.8").
 
     With `pooled`, each channel has one weight, its mean gradient, as first published. Otherwise each place keeps its
-    own gradient (Draelos and Carin 2020), so the heat is on the detections meant, not on all that looks like them.
+    own gradient where that is positive, as in LayerCAM (Jiang et al. 2021). A small object's gradients are local, and
+    their mean over a tile can put the heat anywhere.
     """
 
     def __init__(self, network: Network, layer: str, device: torch.device, pooled: bool) -> None:
@@ -41,7 +42,7 @@ class GradCam:
         gradients = torch.autograd.grad(_evidence(raw, targets), maps, materialize_grads=True)
         heat = torch.zeros_like(batch[:, :1])
         for features, gradient in zip(maps, gradients, strict=True):
-            weights = gradient.mean((2, 3), keepdim=True) if self.pooled else gradient
+            weights = gradient.mean((2, 3), keepdim=True) if self.pooled else gradient.relu()
             level = (weights * features).sum(1, keepdim=True).relu()
             heat += interpolate(level.detach(), batch.shape[2:], mode="bilinear")
         return heat[0, 0].cpu().numpy()
@@ -62,7 +63,7 @@ class GradCam:
 
 
 def _evidence(raw: RawOutput, targets: Detections) -> Tensor:
-    """The sum over detections of their slots' mean logit. Scores would do badly: a confident one has no gradient."""
+    """The logits of the detections' slots, weighted by score. Scores would not do: a high one has no gradient."""
     logits = raw.classes[0]
     if raw.objectness is not None:  # with one class, objectness is the whole score
         logits = raw.objectness[0, :, None] + logits * (logits.shape[1] > 1)
@@ -73,5 +74,5 @@ def _evidence(raw: RawOutput, targets: Detections) -> Tensor:
         distances = np.maximum(np.abs(x - center[0]) / size[0], np.abs(y - center[1]) / size[1])
         slots = np.flatnonzero(distances <= max(CENTRAL_SHARE, distances.min()))
         slots = slots[scores[slots, label] >= STRONG_SHARE * scores[slots, label].max()]
-        weights[slots, label] += 1 / len(slots)
+        weights[slots, label] = scores[slots, label]
     return (logits * torch.from_numpy(weights).to(logits.device)).sum()

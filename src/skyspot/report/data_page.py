@@ -115,7 +115,10 @@ def _sample_plate(dataset: Dataset, bands: Sequence[int] | None) -> Plate:
         image = max(unseen, key=lambda image: (len(unseen[image]), image.target_count > 0))
         shown = unseen.pop(image)
         unseen = {other: labels - shown for other, labels in unseen.items()}
-        window, objects = overview_window(image), with_ignored(image.objects, len(dataset.classes))
+        window, objects = (
+            overview_window(image, image.objects.centers),
+            with_ignored(image.objects, len(dataset.classes)),
+        )
         panels.append(Panel(image_colors(image, window, SAMPLE_COLUMNS, bands), window, objects, [image.name]))
     figure = gallery(panels, SAMPLE_COLUMNS, class_legend(panels, dataset.classes), points=dataset.points)
     return Plate(

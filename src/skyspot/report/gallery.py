@@ -17,7 +17,7 @@ from skyspot.report.style import MUTED, PAGE_WIDTH, STYLE
 
 GAP, TEXT_ROW, LETTER = 0.12, 0.19, 0.068  # inches
 LARGEST_PANEL = 5.44
-LARGEST_VIEW_PX = 2048  # more of a scene would shrink its objects to nothing
+LARGEST_VIEW_PX = 2560  # more of a scene would shrink its objects to nothing
 
 # Labels that stand for an outcome, chosen for their `class_look`: sky blue, vermilion, dashed yellow and dotted grey.
 HIT, FALSE_ALARM, MISSED, IGNORED = 1, 5, 15, 31
@@ -58,9 +58,9 @@ def window_around(center: np.ndarray, side_px: float, width: int, height: int) -
     return Window(*corner.astype(int).tolist(), *size.tolist())
 
 
-def overview_window(image: LabelledImage) -> Window:
-    """The whole image, or of a large one the part around its most central object."""
-    centers = image.objects.centers if len(image.objects) else np.array(image.ground.point_on_surface().coords)
+def overview_window(image: LabelledImage, centers: np.ndarray) -> Window:
+    """The whole image, or of a large one the part around the most central of (N, 2) `centers`."""
+    centers = centers if len(centers) else np.array(image.ground.point_on_surface().coords)
     center = centers[np.abs(centers - np.median(centers, axis=0)).sum(axis=1).argmin()]
     return window_around(center, LARGEST_VIEW_PX, image.width, image.height)
 

@@ -10,7 +10,7 @@ from skyspot.report.gallery import FALSE_ALARM, HIT, IGNORED, MISSED, Panel, ima
 from skyspot.scoring.outcomes import Outcomes
 
 LEGEND = {HIT: "found", FALSE_ALARM: "false alarm", MISSED: "missed", IGNORED: "ignored label"}
-COLUMNS, MOST_SHOWN = 6, 18
+COLUMNS, MOST_SHOWN = 5, 15
 CONTEXT, LEAST_CONTEXT_PX = 3, 48  # a close-up's side: in objects, and at the least
 NEAR_IOU = 0.1
 
@@ -44,8 +44,8 @@ def false_alarm_panels(outcomes: Outcomes, dataset: Dataset, bands: Sequence[int
     matcher, rows = outcomes.matcher, np.flatnonzero(outcomes.false_alarms)
     panels = []
     for row in rows[np.argsort(-matcher.found.scores[rows], kind="stable")[:MOST_SHOWN]]:
-        title = f"{matcher.found.scores[row]:.2f} {dataset.classes[matcher.found.labels[row]]}"
-        lines = title, false_alarm_cause(outcomes, row, dataset.classes)
+        cause = false_alarm_cause(outcomes, row, dataset.classes)
+        lines = dataset.classes[matcher.found.labels[row]], f"{matcher.found.scores[row]:.2f}; {cause}"
         panels.append(_close_up(outcomes, dataset, matcher.found_images[row], matcher.found[[row]], lines, bands))
     return panels
 
@@ -59,8 +59,8 @@ def miss_panels(outcomes: Outcomes, dataset: Dataset, bands: Sequence[int] | Non
         turns[labels == label] = np.arange(np.count_nonzero(labels == label))
     panels = []
     for row in sorted(rows[np.argsort(turns, kind="stable")[:MOST_SHOWN]], key=matcher.truth.labels.__getitem__):
-        title = f"{dataset.classes[matcher.truth.labels[row]]}, {matcher.truth.sizes[row].max():.0f} px"
-        lines = title, miss_cause(outcomes, row, dataset.classes)
+        cause = miss_cause(outcomes, row, dataset.classes)
+        lines = dataset.classes[matcher.truth.labels[row]], f"{matcher.truth.sizes[row].max():.0f} px; {cause}"
         panels.append(_close_up(outcomes, dataset, matcher.truth_images[row], matcher.truth[[row]], lines, bands))
     return panels
 
@@ -68,7 +68,7 @@ def miss_panels(outcomes: Outcomes, dataset: Dataset, bands: Sequence[int] | Non
 def false_alarm_cause(outcomes: Outcomes, row: int, classes: Sequence[str]) -> str:
     matcher, (alarms, missed) = outcomes.matcher, outcomes.mixups
     if row in alarms:
-        return f"is {classes[matcher.truth.labels[missed[alarms == row][0]]]}"
+        return f"labelled {classes[matcher.truth.labels[missed[alarms == row][0]]]}"
     near = np.flatnonzero((matcher.truth_images == matcher.found_images[row]) & outcomes.scores.matches.counted)
     overlaps = box_iou(matcher.truth.boxes[near], matcher.found.boxes[row])
     if overlaps.max(initial=0) < NEAR_IOU:
@@ -100,7 +100,8 @@ def _close_up(
     bands: Sequence[int] | None,
 ) -> Panel:
     image = dataset.images[index]
-    side_px = max(CONTEXT * subject.sizes.max(), LEAST_CONTEXT_PX)
+    size_px = subject.sizes.max()
+    side_px = max(min(CONTEXT * size_px, image.width, image.height), size_px, LEAST_CONTEXT_PX)
     window = window_around(subject.centers[0], side_px, image.width, image.height)
     objects = by_outcome(outcomes, index)
     involved = objects[box_iou(objects.boxes, subject.boxes[0]) >= NEAR_IOU]  # others would hide which one is meant

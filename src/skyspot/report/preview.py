@@ -215,7 +215,7 @@ def _legend_entries(objects: Detections, classes: Sequence[str]) -> list[tuple[P
 
 def swatch(label: int) -> Patch:
     look = class_look(label)
-    return Patch(facecolor=look["edgecolor"] if look["linestyle"] == "solid" else MUTED, linewidth=1.5, **look)
+    return Patch(facecolor=look["edgecolor"] if look["linestyle"] == "solid" else INK, linewidth=1.5, **look)
 
 
 def _summary(scene: Scene, count: int) -> str:

@@ -13,7 +13,7 @@ from skyspot.scoring.operating_point import totals_by_score
 from skyspot.scoring.outcomes import Outcomes
 from skyspot.scoring.precision import precision_curves
 from skyspot.scoring.scores import Scores
-from skyspot.scoring.tables import class_table
+from skyspot.scoring.tables import class_table, size_table
 from skyspot.table import percent
 
 IMAGES_SHOWN = 4
@@ -27,16 +27,18 @@ TERMS = (
 def score_page(
     source: str, facts: Mapping[str, str], dataset: Dataset, scores: Scores, bands: Sequence[int] | None
 ) -> Page:
-    outcomes = Outcomes(scores)
+    outcomes, figures = Outcomes(scores), scores.to_json()
+    sized = scores.objects and scores.sizes
     sections = [
-        Section("Scores", TERMS, tables=[class_table(scores.to_json())], plates=_by_size(scores)),
+        Section("Scores", TERMS, tables=[class_table(figures)]),
+        *([Section("By size", tables=[size_table(figures)], plates=[_by_size(scores)])] if sized else []),
         Section("Precision and recall", plates=precision_plates({source: scores})),
         _threshold(scores),
         _confusion(outcomes, dataset),
         *_mistakes(outcomes, dataset, bands),
         _images(outcomes, dataset, bands),
     ]
-    return Page(f"Scores of {source}", sections, headline(scores.to_json()), facts)
+    return Page(f"Scores of {source}", sections, headline(figures), facts)
 
 
 def headline(scores: Mapping[str, float | None]) -> dict[str, str]:
@@ -64,15 +66,13 @@ def precision_plates(models: Mapping[str, Scores]) -> list[Plate]:
     return [Plate("precision-recall", charts.curves(panels, "Recall, %", "Precision, %", top=100), caption)]
 
 
-def _by_size(scores: Scores) -> list[Plate]:
-    sizes = {f"{name} px ({row.objects:,})": row for name, row in scores.sizes.items() if row.objects}
-    if not sizes:
-        return []
+def _by_size(scores: Scores) -> Plate:
+    sizes = {name: row for name, row in scores.sizes.items() if row.objects}
     series = {"AP50": [100 * (row.ap50 or 0) for row in sizes.values()]}
     if scores.map is not None:
         series["AP"] = [100 * (row.ap or 0) for row in sizes.values()]
-    caption = "AP by the objects' size, the square root of their area. In brackets, how many there are."
-    return [Plate("ap-by-size", charts.bars(list(sizes), series, "%", ".1f"), caption)]
+    caption = "By the objects' size in pixels: the square root of their area."
+    return Plate("ap-by-size", charts.bars(list(sizes), series, "Percent", ".1f"), caption)
 
 
 def _threshold(scores: Scores) -> Section:
@@ -134,13 +134,14 @@ def _mistakes(outcomes: Outcomes, dataset: Dataset, bands: Sequence[int] | None)
 
 
 def _images(outcomes: Outcomes, dataset: Dataset, bands: Sequence[int] | None) -> Section:
-    errors = np.bincount(outcomes.errors()[0], minlength=len(dataset.images))
+    owners, centers = outcomes.errors()
+    errors = np.bincount(owners, minlength=len(dataset.images))
     panels = []
     for index in np.argsort(-errors, kind="stable")[:IMAGES_SHOWN]:
         image = dataset.images[index]
-        window = overview_window(image)
+        window = overview_window(image, centers[owners == index])
         colors = image_colors(image, window, 2, bands)
-        lines = [f"{image.name.rpartition('/')[2]}: {errors[index]:,} wrong"]
+        lines = [f"{image.name.rpartition('/')[2]}: {errors[index]:,} false alarms and misses"]
         panels.append(
             [Panel(colors, window, pick(outcomes, index), lines) for pick in (mistakes.by_class, mistakes.by_outcome)]
         )

@@ -25,6 +25,7 @@ STYLE: Any = {
     "text.color": INK,
     "font.size": 10,
     "figure.facecolor": "white",
+    "figure.constrained_layout.wspace": 0.06,
     "figure.dpi": DPI,
     "axes.edgecolor": MUTED,
     "axes.linewidth": 0.6,
