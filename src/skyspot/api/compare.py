@@ -64,7 +64,7 @@ class Comparison:
     def facts(self) -> dict[str, str]:
         """What all were scored on, and by which rules."""
         summary = next(iter(self.evaluations.values())).summary
-        return {name: summary[name] for name in ("Data", "Protocol")}
+        return {"Data": summary["Data"].replace("the model", "the models"), "Protocol": summary["Protocol"]}
 
     @property
     def tables(self) -> tuple[Table, Table]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from skyspot.imagery import InputProfile
 from skyspot.spec import run_folder
 from skyspot.spec.architecture import ARCHITECTURES, Architecture
 from skyspot.spec.metadata import ModelInfo, ObjectSizes
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 SIDE_PX = 640  # the input that papers quote GFLOPs and latency for
 PRESET_CLASSES = 80  # and the classes that they quote parameters for: COCO's
@@ -35,6 +38,12 @@ class Description:
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"architecture": self.architecture.model_dump(mode="json")}
+
+    def diagram(self) -> "Figure":
+        """The network, its head, and the papers' blocks that it uses."""
+        from skyspot.report.diagram import draw_network
+
+        return draw_network(Path(self.name).name, self.architecture)
 
 
 def describe(

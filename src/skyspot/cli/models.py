@@ -1,12 +1,14 @@
 """`skyspot models`: the presets, or one network, with sizes and settings."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from skyspot.cli.console import print_json, print_table, progress_bar
-from skyspot.cli.options import Device, Json, Settings
+from skyspot.cli.options import Device, Json, Overwrite, Settings
+from skyspot.errors import SkyspotError
 
 
 def models(
@@ -16,20 +18,29 @@ def models(
     classes: Annotated[int | None, Option("--classes", help="The number of classes of a preset. Default: 80.")] = None,
     settings: Settings = None,
     latency: Annotated[bool, Option("--latency", help="Also time one 640 x 640 tile.")] = False,
+    out: Annotated[Path | None, Option("--out", "-o", metavar="DIAGRAM.png", help="Also draw the network.")] = None,
     device: Device = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """List the architectures with their parameters and GFLOPs, or show one with its settings."""
     from skyspot.api.describe import SIDE_PX, describe
+    from skyspot.report.style import check_picture, save_picture
     from skyspot.spec.architecture import ARCHITECTURES
     from skyspot.spec.overrides import parse_overrides
 
+    if out is not None:
+        if model is None:
+            raise SkyspotError("-o draws one network. Name it, as in: skyspot models yolo-dcti -o network.png")
+        check_picture(out, overwrite=overwrite)
     names, changes = list(ARCHITECTURES) if model is None else [model], parse_overrides(settings)
     found = []
     with progress_bar() as progress:
         for done, name in enumerate(names):
             progress(f"Measuring {name}", done / len(names))
             found.append(describe(name, classes=classes, settings=changes, latency=latency, device=device))
+    if out is not None:
+        save_picture(found[0].diagram(), out)
     if as_json:
         print_json({one.name: one.to_json() for one in found} if model is None else found[0].to_json())
         return

@@ -7,7 +7,15 @@ import numpy as np
 from skyspot.formats.dataset import Dataset
 from skyspot.imagery import Window
 from skyspot.report import charts, mistakes
-from skyspot.report.gallery import LARGEST_VIEW_PX, Panel, class_legend, gallery, image_colors, window_around
+from skyspot.report.gallery import (
+    LARGEST_VIEW_PX,
+    Panel,
+    class_legend,
+    gallery,
+    image_colors,
+    overview_columns,
+    window_around,
+)
 from skyspot.report.page import Page, Plate, Section
 from skyspot.report.run_page import History, training_plates
 from skyspot.report.score_page import precision_plates
@@ -16,7 +24,7 @@ from skyspot.scoring.scores import Scores
 from skyspot.table import Table, percent
 
 PLACES_SHOWN = 5
-PLACE_OBJECTS_ACROSS, LEAST_PLACE_PX = 6, 96
+PLACE_OBJECTS_ACROSS, LEAST_PLACE_PX = 4, 96
 
 
 def comparison_page(
@@ -34,8 +42,12 @@ def comparison_page(
         "both: one that holds 0 means that other imagery of this kind could reverse the order. The paired t-test "
         "takes the classes' AP50 as its samples. Neither says how much a second training run would differ."
     )
+    costs = (
+        "P, R and F1 are at each model's own best score. The time is that of the network alone, on this machine, as "
+        "detect runs it: an export in 8 bits is faster than one in float. A file of results has no size or time."
+    )
     sections = [
-        Section("Scores, size and speed", "P, R and F1 are at each model's own best score.", tables=[summary]),
+        Section("Scores, size and speed", costs, tables=[summary]),
         Section("Are the differences real?", tests, tables=[differences]),
         _by_class(models),
         Section("Precision and recall", plates=precision_plates(models)),
@@ -60,7 +72,7 @@ def _by_class(models: Mapping[str, Scores]) -> Section:
     if len(classes) > 1:
         gains = {name: 100 * (values - ap50[baseline]) for name, values in ap50.items() if name != baseline}
         figure = charts.bars(classes, gains, "Difference in AP50, points", "+.1f", first_look=1)
-        plates.append(Plate("class-differences", figure, f"{', '.join(gains)} less {baseline}."))
+        plates.append(Plate("class-differences", figure, f"The gain of {', '.join(gains)} over {baseline}."))
     return Section("AP50 by class", tables=[Table(["Class", "Objects", *models], rows)], plates=plates)
 
 
@@ -102,8 +114,8 @@ def _places(models: Mapping[str, Outcomes], dataset: Dataset, bands: Sequence[in
         colors = image_colors(image, window, columns, bands)
         enlarged += [Panel(colors, window, mistakes.by_outcome(each, index), [name]) for name, each in models.items()]
 
-    index, around = places[0][0], enlarged[0].window
-    colors = image_colors(dataset.images[index], around, 2, bands)
+    index, around, whole_columns = places[0][0], enlarged[0].window, overview_columns(dataset)
+    colors = image_colors(dataset.images[index], around, whole_columns, bands)
     whole = [
         Panel(colors, around, mistakes.by_class(each, index), [name], places[0][1]) for name, each in models.items()
     ]
@@ -115,7 +127,7 @@ def _places(models: Mapping[str, Outcomes], dataset: Dataset, bands: Sequence[in
         ),
         Plate(
             "side-by-side",
-            gallery(whole, 2, class_legend(whole, dataset.classes), points=dataset.points),
+            gallery(whole, whole_columns, class_legend(whole, dataset.classes), points=dataset.points),
             "The first of those images under every model, with detections by class.",
         ),
     ]

@@ -16,6 +16,7 @@ from skyspot.report.gallery import (
     class_legend,
     gallery,
     image_colors,
+    overview_columns,
     overview_window,
     scene_colors,
     with_ignored,
@@ -26,7 +27,7 @@ from skyspot.sampling.store import open_image
 from skyspot.spec.recipe import Recipe
 from skyspot.table import Table
 
-SAMPLES, SAMPLE_COLUMNS = 6, 2
+SAMPLE_ROWS = 3
 CROPS, CROP_COLUMNS = 15, 5
 IMAGES_FOR_BANDS, VALUES_PER_IMAGE = 24, 20_000
 
@@ -43,7 +44,7 @@ def data_page(
     labels = Detections.concatenate([image.objects for image in dataset.images])
     targets = labels[labels.flags == 0]
     sections = [
-        Section("Likely mistakes", "" if faults else "None were found.", notes=list(map(str, faults))),
+        Section("Likely mistakes", "" if faults else "None were found.", faults=faults),
         Section("Objects", tables=tables),
         *([Section("Classes and sizes", plates=_object_plates(targets, dataset))] if len(targets) else []),
         Section("Pixel values", plates=[_band_plate(dataset, options)]),
@@ -111,7 +112,8 @@ def _sample_plate(dataset: Dataset, bands: Sequence[int] | None) -> Plate:
     images = [dataset.images[index] for index in np.random.default_rng(0).permutation(len(dataset.images))]
     unseen = {image: set(image.objects.labels[image.objects.flags == 0].tolist()) for image in images}
     panels: list[Panel] = []
-    while unseen and len(panels) < SAMPLES:
+    columns = overview_columns(dataset)
+    while unseen and len(panels) < SAMPLE_ROWS * columns:
         image = max(unseen, key=lambda image: (len(unseen[image]), image.target_count > 0))
         shown = unseen.pop(image)
         unseen = {other: labels - shown for other, labels in unseen.items()}
@@ -119,8 +121,8 @@ def _sample_plate(dataset: Dataset, bands: Sequence[int] | None) -> Plate:
             overview_window(image, image.objects.centers),
             with_ignored(image.objects, len(dataset.classes)),
         )
-        panels.append(Panel(image_colors(image, window, SAMPLE_COLUMNS, bands), window, objects, [image.name]))
-    figure = gallery(panels, SAMPLE_COLUMNS, class_legend(panels, dataset.classes), points=dataset.points)
+        panels.append(Panel(image_colors(image, window, columns, bands), window, objects, [image.name]))
+    figure = gallery(panels, columns, class_legend(panels, dataset.classes), points=dataset.points)
     return Plate(
         "samples", figure, "Images with their labels, chosen to show many classes. Of a large scene, only a part."
     )

@@ -9,14 +9,13 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from skyspot.formats.dataset import LabelledImage
+from skyspot.formats.dataset import Dataset, LabelledImage
 from skyspot.geometry import Detections, intersections
 from skyspot.imagery import Scene, Window, open_scene
 from skyspot.report.preview import Picture, display_limits, draw_objects, read_to_show, shortened, swatch, to_colors
 from skyspot.report.style import MUTED, PAGE_WIDTH, STYLE
 
-GAP, TEXT_ROW, LETTER = 0.12, 0.19, 0.068  # inches
-LARGEST_PANEL = 5.44
+GAP, TEXT_ROW, LETTER, LEAST_OBJECT = 0.12, 0.19, 0.068, 0.15  # inches
 LARGEST_VIEW_PX = 2560  # more of a scene would shrink its objects to nothing
 
 # Labels that stand for an outcome, chosen for their `class_look`: sky blue, vermilion, dashed yellow and dotted grey.
@@ -37,13 +36,25 @@ class Panel:
 
 def panel_side(columns: int) -> float:
     """The inches that a panel takes in a gallery of that many columns."""
-    return min((PAGE_WIDTH - GAP * (columns - 1)) / columns, LARGEST_PANEL)
+    return (PAGE_WIDTH - GAP * (columns - 1)) / columns
+
+
+def overview_columns(dataset: Dataset) -> int:
+    """How many whole images go side by side: two, unless the typical object would then be too small to see."""
+    shares = [
+        image.objects.sizes.max(axis=1) / min(max(image.width, image.height), LARGEST_VIEW_PX)
+        for image in dataset.images
+    ]
+    return 1 if dataset.target_count and np.median(np.concatenate(shares)) * panel_side(2) < LEAST_OBJECT else 2
 
 
 def scene_colors(scene: Scene, window: Window, columns: int) -> np.ndarray:
-    """(H, W, 3) uint8, at the resolution that a gallery of that many columns shows."""
+    """(H, W, 3) uint8, at the resolution that a gallery of that many columns shows.
+
+    One column is for small objects, whose marks stand out only on a faded picture.
+    """
     tile = read_to_show(scene, window, panel_side(columns) / max(window.width, window.height))
-    return to_colors(tile, display_limits(tile), faded=False)
+    return to_colors(tile, display_limits(tile), faded=columns == 1)
 
 
 def image_colors(image: LabelledImage, window: Window, columns: int, bands: Sequence[int] | None) -> np.ndarray:

@@ -45,7 +45,7 @@ def false_alarm_panels(outcomes: Outcomes, dataset: Dataset, bands: Sequence[int
     panels = []
     for row in rows[np.argsort(-matcher.found.scores[rows], kind="stable")[:MOST_SHOWN]]:
         cause = false_alarm_cause(outcomes, row, dataset.classes)
-        lines = dataset.classes[matcher.found.labels[row]], f"{matcher.found.scores[row]:.2f}; {cause}"
+        lines = f"{dataset.classes[matcher.found.labels[row]]}, {matcher.found.scores[row]:.2f}", cause
         panels.append(_close_up(outcomes, dataset, matcher.found_images[row], matcher.found[[row]], lines, bands))
     return panels
 
@@ -60,7 +60,7 @@ def miss_panels(outcomes: Outcomes, dataset: Dataset, bands: Sequence[int] | Non
     panels = []
     for row in sorted(rows[np.argsort(turns, kind="stable")[:MOST_SHOWN]], key=matcher.truth.labels.__getitem__):
         cause = miss_cause(outcomes, row, dataset.classes)
-        lines = dataset.classes[matcher.truth.labels[row]], f"{matcher.truth.sizes[row].max():.0f} px; {cause}"
+        lines = f"{dataset.classes[matcher.truth.labels[row]]}, {matcher.truth.sizes[row].max():.0f} px", cause
         panels.append(_close_up(outcomes, dataset, matcher.truth_images[row], matcher.truth[[row]], lines, bands))
     return panels
 

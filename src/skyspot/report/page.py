@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from skyspot.errors import SkyspotError
 from skyspot.files import refuse_existing, replacing
+from skyspot.formats.dataset import Fault
 from skyspot.formats.layers.table import printable
 from skyspot.report.style import check_picture, save_picture
 from skyspot.table import Table
@@ -34,7 +35,7 @@ class Section:
 
     heading: str
     text: str = ""
-    notes: Sequence[str] = ()
+    faults: Sequence[Fault] = ()
     slider: Mapping[str, Any] | None = None
     tables: Sequence[Table] = ()
     plates: Sequence[Plate] = ()

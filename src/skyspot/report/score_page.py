@@ -6,7 +6,7 @@ import numpy as np
 
 from skyspot.formats.dataset import Dataset
 from skyspot.report import charts, mistakes
-from skyspot.report.gallery import Panel, class_legend, gallery, image_colors, overview_window
+from skyspot.report.gallery import Panel, class_legend, gallery, image_colors, overview_columns, overview_window
 from skyspot.report.page import Page, Plate, Section
 from skyspot.report.preview import shortened
 from skyspot.scoring.operating_point import totals_by_score
@@ -16,7 +16,7 @@ from skyspot.scoring.scores import Scores
 from skyspot.scoring.tables import class_table, size_table
 from skyspot.table import percent
 
-IMAGES_SHOWN = 4
+IMAGE_ROWS = 2
 TERMS = (
     "AP50 is the area under a class's precision-recall curve, where a detection must overlap its object by half; AP "
     "is its mean over stricter overlaps too. P is the share of detections that are right, R the share of objects "
@@ -122,7 +122,7 @@ def _mistakes(outcomes: Outcomes, dataset: Dataset, bands: Sequence[int] | None)
         section(
             "False alarms",
             alarms,
-            f"The most confident {len(alarms)} of {outcomes.false_alarms.sum():,}, with score, class and likely cause. "
+            f"The most confident {len(alarms)} of {outcomes.false_alarms.sum():,}, with class, score and likely cause. "
             "A real object where nothing is labelled is a fault of the labels.",
         ),
         section(
@@ -136,11 +136,11 @@ def _mistakes(outcomes: Outcomes, dataset: Dataset, bands: Sequence[int] | None)
 def _images(outcomes: Outcomes, dataset: Dataset, bands: Sequence[int] | None) -> Section:
     owners, centers = outcomes.errors()
     errors = np.bincount(owners, minlength=len(dataset.images))
-    panels = []
-    for index in np.argsort(-errors, kind="stable")[:IMAGES_SHOWN]:
+    panels, columns = [], overview_columns(dataset)
+    for index in np.argsort(-errors, kind="stable")[: IMAGE_ROWS * columns]:
         image = dataset.images[index]
         window = overview_window(image, centers[owners == index])
-        colors = image_colors(image, window, 2, bands)
+        colors = image_colors(image, window, columns, bands)
         lines = [f"{image.name.rpartition('/')[2]}: {errors[index]:,} false alarms and misses"]
         panels.append(
             [Panel(colors, window, pick(outcomes, index), lines) for pick in (mistakes.by_class, mistakes.by_outcome)]
@@ -149,12 +149,12 @@ def _images(outcomes: Outcomes, dataset: Dataset, bands: Sequence[int] | None) -
     plates = [
         Plate(
             "detections",
-            gallery(found, 2, class_legend(found, dataset.classes), points=dataset.points),
+            gallery(found, columns, class_legend(found, dataset.classes), points=dataset.points),
             "Detections by class. Of a large scene, only a part is shown.",
         ),
         Plate(
             "outcomes",
-            gallery(judged, 2, mistakes.legend(judged), points=dataset.points),
+            gallery(judged, columns, mistakes.legend(judged), points=dataset.points),
             "The same images, by what is right and wrong.",
         ),
     ]
