@@ -17,7 +17,6 @@ from skyspot.report.page import Page, check_page
 from skyspot.scoring.intervals import Intervals, paired_bootstrap
 from skyspot.scoring.scores import Scores
 from skyspot.scoring.significance import paired_t_test
-from skyspot.spec import run_folder
 from skyspot.table import Table, percent
 
 log = logging.getLogger(__name__)
@@ -103,7 +102,7 @@ class Comparison:
 
         first = next(iter(self.evaluations.values()))
         runs = {name: Path(each.source).expanduser() for name, each in self.evaluations.items()}
-        histories = {name: read_history(run) for name, run in runs.items() if (run / run_folder.HISTORY).is_file()}
+        histories = {name: read_history(run) for name, run in runs.items()}
         scores = {name: each.scores for name, each in self.evaluations.items()}
         return comparison_page(self.facts, *self.tables, first.dataset, scores, histories, first.bands)
 

@@ -28,13 +28,24 @@ LEGEND_ROW = 0.3  # inches
 
 @rc_context(STYLE)
 def curves(
-    panels: Sequence[tuple[str, Mapping[str, Curve]]], x_label: str, y_label: str = "", *, top: float | None = None
+    panels: Sequence[tuple[str, Mapping[str, Curve]]],
+    x_label: str,
+    y_label: str = "",
+    *,
+    top: float | None = None,
+    order: Sequence[str] = (),
 ) -> Figure:
-    """Small charts, each a title and lines by name. `top` gives all the same height; without it, each has its own."""
-    names = list(dict.fromkeys(name for _, lines in panels for name in lines))
+    """Small charts, each a title and lines by name. `top` gives all the same height; without it, each has its own.
+
+    Lines take their looks by `order`, which may name some that are absent, so that a name keeps its look across figures.
+    """
+    drawn = dict.fromkeys(name for _, lines in panels for name in lines)
+    names = list(order or drawn)
     columns = math.ceil(len(panels) / math.ceil(len(panels) / (6 if top else 5)))
     rows, width = math.ceil(len(panels) / columns), min(PAGE_WIDTH / columns, HALF_WIDTH)
-    figure = _figure(columns * width, rows * (min(0.75 * width, 2.4) + 0.5) + 0.3, names)
+    figure = _figure(columns * width, rows * (min(0.75 * width, 2.4) + 0.5) + 0.3)
+    if len(names) > 1:
+        _line_legend(figure, {name: names.index(name) for name in drawn})
     for index, (title, lines) in enumerate(panels):
         axes = figure.add_subplot(rows, columns, index + 1)
         for name, (x, y) in lines.items():
@@ -120,7 +131,8 @@ def size_scatter(sizes_px: np.ndarray) -> Figure:
 @rc_context(STYLE)
 def radar(categories: Sequence[str], series: Mapping[str, Values]) -> Figure:
     """Percentages, on one spoke for each category."""
-    figure = _figure(HALF_WIDTH, 3.9, list(series))
+    figure = _figure(HALF_WIDTH, 3.9)
+    _line_legend(figure, {name: index for index, name in enumerate(series)})
     axes: Any = figure.add_subplot(projection="polar", theta_offset=math.pi / 2, theta_direction=-1, ylim=(0, 100))
     angles = np.linspace(0, 2 * math.pi, len(categories) + 1)
     for index, values in enumerate(series.values()):
@@ -158,12 +170,12 @@ def confusion_matrix(counts: np.ndarray, classes: Sequence[str]) -> Figure:
     return figure
 
 
-def _figure(width: float, height: float, lines: Sequence[str] = ()) -> Figure:
-    """An empty figure, with a legend if there are several `lines` to tell apart."""
-    figure = Picture((width, height), layout="constrained")
-    if len(lines) > 1:
-        _legend(figure, [Line2D([], [], **_look(index)) for index in range(len(lines))], lines)
-    return figure
+def _figure(width: float, height: float) -> Figure:
+    return Picture((width, height), layout="constrained")
+
+
+def _line_legend(figure: Figure, looks: Mapping[str, int]) -> None:
+    _legend(figure, [Line2D([], [], **_look(index)) for index in looks.values()], list(looks))
 
 
 def _legend(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:

@@ -51,7 +51,7 @@ def comparison_page(
         Section("Are the differences real?", tests, tables=[differences]),
         _by_class(models),
         Section("Precision and recall", plates=precision_plates(models)),
-        *([Section("Training", plates=training_plates(histories))] if histories else []),
+        *([Section("Training", plates=training_plates(histories))] if any(histories.values()) else []),
         _places({name: Outcomes(scores) for name, scores in models.items()}, dataset, bands),
     ]
     return Page(f"Comparison of {', '.join(models)}", sections, facts=facts)

@@ -1,4 +1,4 @@
-"""Diagrams of a network, its head and the papers' blocks that it uses, drawn from its `Architecture`."""
+"""Diagrams of a network, its head and the papers' blocks that it uses, which are tinted wherever they sit."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -15,7 +15,7 @@ from skyspot.imagery import Scene, Window, open_scene
 from skyspot.report.preview import Picture, display_limits, draw_objects, read_to_show, shortened, swatch, to_colors
 from skyspot.report.style import MUTED, PAGE_WIDTH, STYLE
 
-GAP, TEXT_ROW, LETTER, LEAST_OBJECT = 0.12, 0.19, 0.068, 0.15  # inches
+GAP, TEXT_ROW, LETTER, LEAST_OBJECT = 0.12, 0.19, 0.072, 0.15  # inches
 LARGEST_VIEW_PX = 2560  # more of a scene would shrink its objects to nothing
 
 # Labels that stand for an outcome, chosen for their `class_look`: sky blue, vermilion, dashed yellow and dotted grey.

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from skyspot.report.page import Page, Plate, Section
 from skyspot.report.score_page import TERMS, headline
 from skyspot.scoring.tables import class_table, size_table
 from skyspot.spec import run_folder
+
+log = logging.getLogger(__name__)
 
 History = dict[str, np.ndarray]
 """The columns of a run's history, with NaN where a row has no value."""
@@ -42,9 +45,17 @@ def run_page(run: Path) -> Page:
 
 
 def read_history(run: Path) -> History:
-    with (run / run_folder.HISTORY).open(newline="", encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
-    return {column: np.array([float(row[column] or "nan") for row in rows]) for column in rows[0]}
+    """Empty if there is none to read: a model is whole without it."""
+    path = run / run_folder.HISTORY
+    if not path.is_file():
+        return {}
+    try:
+        with path.open(newline="", encoding="utf-8-sig") as file:
+            rows = list(csv.DictReader(file))
+        return {column: np.array([float(row[column] or "nan") for row in rows]) for column in ("epoch", *rows[0])}
+    except (OSError, LookupError, ValueError, csv.Error):
+        log.warning("%s is not as training wrote it, so its curves are left out.", path)
+        return {}
 
 
 def training_plates(runs: Mapping[str, History]) -> list[Plate]:
@@ -63,4 +74,4 @@ def training_plates(runs: Mapping[str, History]) -> list[Plate]:
         "Losses on the training crops, then scores on each run's validation sample, against the epoch: as many crops "
         "as cover the training imagery once. A short run validates seldom, to spend its time on training."
     )
-    return [Plate("training", charts.curves([*losses.items(), *scores.items()], "Epoch"), caption)]
+    return [Plate("training", charts.curves([*losses.items(), *scores.items()], "Epoch", order=list(runs)), caption)]
