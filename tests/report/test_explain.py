@@ -43,7 +43,7 @@ def test_one_detection_is_told_from_its_twin_unless_gradients_are_pooled(run):
     (own,) = skyspot.explain(pixels, run, at=(160, 110)).maps
     assert len(own.targets) == 1 and share_on(own.heat, 150, 100) > 0.8 and share_on(own.heat, 20, 30) < 0.01
     (pooled,) = skyspot.explain(pixels, run, at=(160, 110), layer="head", pooled=True).maps
-    assert share_on(pooled.heat, 20, 30) > 0.2
+    assert share_on(pooled.heat, 20, 30) == pytest.approx(share_on(pooled.heat, 150, 100), rel=0.5)
 
 
 def test_a_geotiff_of_two_models_lies_on_the_ground_of_a_scene_of_several_tiles(run, tmp_path, monkeypatch):

@@ -169,9 +169,11 @@ def test_oriented_objects_are_drawn_by_their_corners(data):
 def test_inspect_flags_a_copy_in_another_split_and_a_class_that_cannot_be_learnt(data):
     shutil.copyfile(data / IMAGES[0], data / IMAGES[2])
     (data / "train.txt").write_text("\n".join(IMAGES[:2]))
-    (data / "val.txt").write_text(IMAGES[2])
+    (data / "val.txt").write_text("\n".join(IMAGES[1:]))
     write_boxes(data / "labels.csv", [*LABELS, (IMAGES[2], "rare", 5, 60)])
-    doubts = {doubt["reason"]: doubt["places"] for doubt in skyspot.inspect(data).to_json()["doubts"]}
+    found = skyspot.inspect(data).to_json()
+    doubts = {doubt["reason"]: doubt["places"] for doubt in found["faults"] + found["doubts"]}
+    assert doubts["Images listed in two splits, kept in the first of train, val, test"] == (IMAGES[1],)
     assert doubts["Images that are in two splits, under two names"] == (f"{IMAGES[0]} in train is {IMAGES[2]} in val",)
     assert doubts["Classes with no objects in the train split"] == ("rare",)
 

@@ -79,8 +79,8 @@ class Comparison:
         tests = [
             [
                 name,
-                *(percent(each.map50, "+"), _range(each.intervals and each.intervals.map50)),
-                *(percent(each.map, "+"), _range(each.intervals and each.intervals.map)),
+                *(percent(each.map50, "+"), _range(each.intervals.map50 if each.intervals else None)),
+                *(percent(each.map, "+"), _range(each.intervals.map if each.intervals else None)),
                 *(_number(each.t, ".2f"), _number(each.p, ".2g")),
             ]
             for name, each in self.differences.items()

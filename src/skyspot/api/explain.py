@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -23,11 +22,9 @@ from skyspot.inference.plan import SIDE_STEP_PX
 from skyspot.progress import Progress, silent
 from skyspot.report.gallery import window_around
 from skyspot.report.heat import HeatMap, draw_heat, write_heat
+from skyspot.report.preview import Picture
 from skyspot.report.style import PICTURE_SUFFIXES, save_picture
 from skyspot.spec.metadata import ModelInfo
-
-if TYPE_CHECKING:
-    from skyspot.report.preview import Picture
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +40,7 @@ class Explanation:
 
     header: SceneHeader
     maps: tuple[HeatMap, ...]
-    figure: "Picture"
+    figure: Picture
 
     def __repr__(self) -> str:
         return (
@@ -109,7 +106,7 @@ def explain(
             (GradCam(network, layer, chosen, pooled), info, _label_of(class_name, info, file))
             for file, (network, info) in zip(weights, map(load_weights, weights), strict=True)
         ]
-        maps = []
+        maps: list[HeatMap] = []
         for name, (grad_cam, info, label) in zip(short_names(models), loaded, strict=True):
             progress(f"Explaining {name}", len(maps) / len(models))
             finder = Finder(TorchRuntime(grad_cam.network, chosen), info)

@@ -104,21 +104,20 @@ def with_listed_splits(files: list[ImageFile], root: Path) -> list[ImageFile]:
         members[split] = found.values()
         if absent := [line for line in lines if line not in found]:
             log.warning(f"{path} lists {len(absent):,} images that are not there: {listed(absent, 3)}.")
-    splits = dict.fromkeys(members.pop("trainval", ()), "train") | first_split(members, folder)
-    return [file._replace(split=splits.get(index, file.split)) for index, file in enumerate(files)]
+    splits, repeated = first_split(members)
+    splits = dict.fromkeys(members.get("trainval", ()), "train") | splits
+    return [
+        file._replace(split=splits.get(at, file.split), in_two_splits=at in repeated) for at, file in enumerate(files)
+    ]
 
 
-def first_split(members: Mapping[str, Iterable[int]], place: Path) -> dict[int, str]:
-    """Each image's split. One that is declared twice keeps the earlier, so that no score is on training images."""
+def first_split(members: Mapping[str, Iterable[int]]) -> tuple[dict[int, str], set[int]]:
+    """Each image's split, and those declared twice. They keep the earlier, so that no score is on training images."""
     splits: dict[int, str] = {}
     repeated = {
         index for split in SPLITS for index in members.get(split, ()) if splits.setdefault(index, split) != split
     }
-    if repeated:
-        log.warning(
-            f"{place} puts {len(repeated):,} images in two splits. Each stays in the first of train, val, test."
-        )
-    return splits
+    return splits, repeated
 
 
 def _folder_split(folder: Path, root: Path) -> str | None:

@@ -24,6 +24,7 @@ class ImageFile(NamedTuple):
     name: str
     path: Path
     split: str | None = None
+    in_two_splits: bool = False
 
 
 def plain(word: str) -> str:

@@ -39,6 +39,8 @@ def read_dataset(data: str | Path, options: ReadOptions = DEFAULT_OPTIONS, *, ke
     if layout.format not in ("csv", "vector") and (options.class_column or options.image_column or options.layer):
         log.warning(f"--class-column, --image-column and --layer are not used: {layout.format} labels have no columns.")
     sheet = _blank_sheet(layout, options)
+    twice = (file.name for file in sheet.files if file.in_two_splits)
+    sheet.note("Images listed in two splits, kept in the first of train, val, test", twice)
     READERS[layout.format](sheet, layout.labels)
     if options.aoi is not None:
         apply_aoi(sheet, options.aoi)

@@ -108,7 +108,7 @@ class Sheet:
     def open(self, index: int, split: str | None = None) -> LabelledImage | None:
         """Mark an image as labelled, and read its size. None if it is damaged and the user asked to go on."""
         if index not in self.images and index not in self.unreadable:
-            name, path, declared = self.files[index]
+            name, path, declared, _ = self.files[index]
             try:
                 self.images[index] = LabelledImage(name, path, *_checked_size(path), split=declared or split)
             except SkyspotError:
@@ -134,7 +134,7 @@ class Sheet:
 
     def header(self, index: int) -> SceneHeader:
         if index not in self._headers:
-            name, path, _ = self.files[index]
+            name, path, *_ = self.files[index]
             with open_scene(path, name=name, bands=self.options.bands, gsd_m=self.options.gsd_m) as scene:
                 self._headers[index] = scene.header
         return self._headers[index]

@@ -62,8 +62,9 @@ def listed_images(path: Path) -> list[ImageFile]:
                 members[split] += [indices.setdefault(image, len(indices)) for image in _images_of(source, path)]
     if not indices:
         raise SkyspotError(f"{path} names no images. Set `train` and `val` to folders of images, or lists of them.")
-    splits = first_split(members, path)
-    return named_images(list(indices), [splits[index] for index in indices.values()])
+    splits, repeated = first_split(members)
+    files = named_images(list(indices), [splits[index] for index in indices.values()])
+    return [file._replace(in_two_splits=index in repeated) for index, file in enumerate(files)]
 
 
 def write(images: Iterable[LabelledImage], classes: Sequence[str], out: Path, *, scored: bool) -> None:

@@ -90,7 +90,7 @@ class Detections:
         first = self[:ROWS_SHOWN]
         rows = [
             [classes[label] if classes else str(label), f"{score:.3f}", *(f"{side:.1f}" for side in box)]
-            for label, score, box in zip(first.labels, first.scores, first.boxes, strict=True)
+            for label, score, box in zip(first.labels.tolist(), first.scores, first.boxes, strict=True)
         ]
         caption = repr(self)[1:-1] + (f"; the first {ROWS_SHOWN}" if len(self) > ROWS_SHOWN else "")
         return Table(["class" if classes else "label", "score", "x1", "y1", "x2", "y2"], rows, caption)._repr_html_()

@@ -37,7 +37,7 @@ def curves(
 ) -> Figure:
     """Small charts, each a title and lines by name. `top` gives all the same height; without it, each has its own.
 
-    Lines take their looks by `order`, which may name some that are absent, so that a name keeps its look across figures.
+    Lines take their looks by `order`, which may name some that are absent, so that a name looks alike in all figures.
     """
     drawn = dict.fromkeys(name for _, lines in panels for name in lines)
     names = list(order or drawn)
@@ -90,7 +90,8 @@ def histogram(values: np.ndarray, x_label: str, y_label: str) -> Figure:
     """Of whole numbers from 0 up."""
     figure = _figure(HALF_WIDTH, 3.25)
     axes, step = figure.add_subplot(), int(values.max()) // 40 + 1
-    axes.hist(values, np.arange(0, values.max() + step + 1, step) - 0.5, color=SERIES_COLORS[0], rwidth=0.85)
+    edges = np.arange(0, values.max() + step + 1, step) - 0.5
+    axes.hist(values, edges.tolist(), color=SERIES_COLORS[0], rwidth=0.85)
     axes.set(xlabel=x_label, ylabel=y_label)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(6, integer=True))
@@ -121,7 +122,7 @@ def size_scatter(sizes_px: np.ndarray) -> Figure:
     axes = figure.add_subplot(xlabel="Width, px", ylabel="Height, px")
     shown = sizes_px[:: len(sizes_px) // 20_000 + 1]
     alpha = float(np.clip(12 / math.sqrt(len(shown)), 0.1, 0.8))
-    axes.scatter(*shown.T, s=7, color=SERIES_COLORS[0], alpha=alpha, linewidths=0, rasterized=True)
+    axes.scatter(shown[:, 0], shown[:, 1], s=7, color=SERIES_COLORS[0], alpha=alpha, linewidths=0, rasterized=True)
     for axis in "xy":
         _in_octaves(axes, axis, sizes_px)
     _quieten(axes, "both")

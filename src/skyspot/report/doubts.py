@@ -59,7 +59,8 @@ def _near_repeats(targets: Detections, owners: np.ndarray) -> np.ndarray:
 
 
 def _copies_across_splits(images: Sequence[LabelledImage]) -> Iterator[str]:
-    by_size, by_content = defaultdict(list), defaultdict(dict[str, LabelledImage])
+    by_size = defaultdict(list)
+    by_content: dict[str, dict[str, LabelledImage]] = defaultdict(dict)
     for image in images:
         if image.split:
             by_size[image.path.stat().st_size].append(image)

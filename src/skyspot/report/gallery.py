@@ -6,13 +6,20 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from matplotlib import rc_context
-from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
 
 from skyspot.formats.dataset import Dataset, LabelledImage
 from skyspot.geometry import Detections, intersections
 from skyspot.imagery import Scene, Window, open_scene
-from skyspot.report.preview import Picture, display_limits, draw_objects, read_to_show, shortened, swatch, to_colors
+from skyspot.report.preview import (
+    Picture,
+    display_limits,
+    draw_frame,
+    draw_objects,
+    read_to_show,
+    shortened,
+    swatch,
+    to_colors,
+)
 from skyspot.report.style import MUTED, PAGE_WIDTH, STYLE
 
 GAP, TEXT_ROW, LETTER, LEAST_OBJECT = 0.12, 0.19, 0.072, 0.15  # inches
@@ -94,7 +101,7 @@ def with_ignored(objects: Detections, class_count: int) -> Detections:
 @rc_context(STYLE)
 def gallery(
     panels: Sequence[Panel], columns: int, legend: Mapping[int, str], *, points: bool = False, margin: float = 0
-) -> Figure:
+) -> Picture:
     """Panels in reading order, each under its lines of text. `legend` names the objects' labels; `margin` is inches."""
     side = panel_side(columns)
     width = columns * (side + GAP) - GAP + 2 * margin
@@ -125,8 +132,8 @@ def gallery(
         axes.imshow(panel.colors, extent=(x1, x2, y2, y1), aspect="auto")
         axes.set_autoscale_on(False)
         draw_objects(axes, _seen(panel), scale, points)
-        for color, line_pt in (("black", 2.6), ("white", 1.4)) if (frame := panel.frame) else ():
-            axes.add_artist(Rectangle((frame.x, frame.y), frame.width, frame.height, fill=False, ec=color, lw=line_pt))
+        if panel.frame:
+            draw_frame(axes, panel.frame)
     if names:
         handles = [swatch(label) for label in legend]
         figure.legend(

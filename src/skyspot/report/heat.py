@@ -7,12 +7,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.figure import Figure
 
 from skyspot.files import replacing
 from skyspot.geometry import Detections
 from skyspot.imagery import Georeference, Scene, Window
 from skyspot.report.gallery import Panel, class_legend, gallery, scene_colors
+from skyspot.report.preview import Picture
 
 MOST_COLUMNS = 3
 GROUND_BRIGHTNESS = 0.55  # the grey scene stays darker than the heat
@@ -35,7 +35,7 @@ class HeatMap:
     classes: tuple[str, ...]
 
 
-def draw_heat(scene: Scene, window: Window, maps: Sequence[HeatMap]) -> Figure:
+def draw_heat(scene: Scene, window: Window, maps: Sequence[HeatMap]) -> Picture:
     """Each model's detections, and its heat beside them or under them."""
     columns = min(max(len(maps), 2), MOST_COLUMNS)
     colors = scene_colors(scene, window, columns)
@@ -65,7 +65,7 @@ def write_heat(path: Path, scene_size: tuple[int, int], georeference: Georeferen
     across, down = scene_size[0] / width, scene_size[1] / height
     if georeference.transform is None:
         points = [GroundControlPoint(row / down, col / across, x, y) for col, row, x, y in georeference.control_points]
-        placement = {"gcps": points}
+        placement: dict[str, object] = {"gcps": points}
     else:
         placement = {"transform": georeference.transform @ Affine.scale(across, down)}
     layout = {"driver": "GTiff", "dtype": "float32", "tiled": True, "compress": "deflate", "crs": georeference.crs}
@@ -85,7 +85,7 @@ def _part_of(heat: np.ndarray, scene: Scene, window: Window) -> np.ndarray:
 def _heated(colors: np.ndarray, heat: np.ndarray) -> np.ndarray:
     shrinking = heat.shape[1] > colors.shape[1]
     heat = cv2.resize(heat, colors.shape[1::-1], interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
-    heat /= heat.max() or 1
+    heat = heat / (heat.max() or 1)
     cover = 0.8 * np.minimum(4 * heat, 1)[..., None]
     ground = GROUND_BRIGHTNESS * colors.mean(axis=2, keepdims=True)
     return ((1 - cover) * ground + cover * 255 * colormaps["plasma"](heat)[..., :3]).round().astype(np.uint8)

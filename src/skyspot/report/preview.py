@@ -174,11 +174,15 @@ def draw_objects(axes: Axes, objects: Detections, inches_per_px: float, points: 
             axes.add_artist(PathPatch(path, fill=False, linewidth=line_pt, zorder=1.5, **look))
 
 
-def _link(main: Axes, close_up: Axes, window: Window, letter: str) -> None:
-    """Mark on the overview where a close-up lies, and give both the same letter."""
+def draw_frame(axes: Axes, window: Window) -> None:
     for color, width in (("black", 2.2), ("white", 1.1)):
         frame = Rectangle((window.x, window.y), window.width, window.height, fill=False, ec=color, lw=width, zorder=3)
-        main.add_artist(frame)
+        axes.add_artist(frame)
+
+
+def _link(main: Axes, close_up: Axes, window: Window, letter: str) -> None:
+    """Mark on the overview where a close-up lies, and give both the same letter."""
+    draw_frame(main, window)
     plate = {"boxstyle": "square,pad=0.2", "fc": "white", "ec": INK, "lw": 0.5}
     tag: dict[str, Any] = {"weight": "bold", "size": 9, "bbox": plate}
     to_the_left = window.x > main.get_xlim()[1] / 2

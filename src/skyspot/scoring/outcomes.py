@@ -53,7 +53,7 @@ class Outcomes:
         counts = np.zeros((background + 1, background + 1), int)
         np.add.at(counts, (found[self.hits], found[self.hits]), 1)
         np.add.at(counts, (truth[self.missed], taken_for[self.missed]), 1)
-        np.add.at(counts, (background, found[on_nothing]), 1)
+        np.add.at(counts[background], found[on_nothing], 1)
         return counts
 
     def errors(self) -> tuple[np.ndarray, np.ndarray]:
