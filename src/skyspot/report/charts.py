@@ -23,7 +23,7 @@ DASHES = ("solid", (0, (4, 1.5)), (0, (1, 1)), (0, (4, 1.5, 1, 1.5)))
 MARKERS = "osD^v"
 MOST_MARKED_POINTS = 12
 MOST_NUMBERED_CLASSES = 30
-LEGEND_ROW = 0.3  # inches
+LEGEND_ROW, CELL = 0.3, 0.42  # inches; a smaller cell has no room for two lines
 
 
 @rc_context(STYLE)
@@ -150,19 +150,29 @@ def radar(categories: Sequence[str], series: Mapping[str, Values]) -> Figure:
 
 @rc_context(STYLE)
 def confusion_matrix(counts: np.ndarray, classes: Sequence[str]) -> Figure:
-    """Each row as percentages of its total. Background is the last row and column."""
+    """Each row as percentages of its total, with the counts where they fit. Background is the last row and column."""
     names, totals = [*(shortened(name, 24) for name in classes), "background"], counts.sum(axis=1)
     shares = 100 * counts / np.maximum(totals, 1)[:, None]
-    side = min(max(0.42 * len(names), 1.6), 8.5)
+    cell = min(max(CELL, 1.6 / len(names)), 8.9 / len(names))
+    side = cell * len(names)
     room = 0.5 + 0.075 * max(map(len, names))
     figure = _figure(min(side + room + 0.7, PAGE_WIDTH), side + 0.7 * room)
     axes, cells = figure.add_subplot(xlabel="Detected as", ylabel="Labelled as"), np.arange(len(names))
     axes.pcolormesh(cells, cells, shares, cmap="Blues", vmin=0, vmax=100, edgecolors="white", linewidth=0.5)
     for row, column in np.argwhere(counts) if len(classes) <= MOST_NUMBERED_CLASSES else ():
         share = shares[row, column]
-        text, color = f"{share:.0f}" if share >= 1 else "<1", "white" if share > 60 else INK
-        axes.text(column, row, text, color=color, size=8, ha="center", va="center", in_layout=False)
-    size = min(9, 60 * side / len(names))
+        text = (f"{share:.0f}%" if share >= 1 else "<1%") + f"\n{counts[row, column]:,}" * (cell >= CELL)
+        axes.text(
+            column,
+            row,
+            text,
+            color="white" if share > 60 else INK,
+            size=min(8, 19 * cell),
+            ha="center",
+            va="center",
+            in_layout=False,
+        )
+    size = min(9, 60 * cell)
     axes.set_xticks(cells, names, rotation=40, ha="right", rotation_mode="anchor", size=size)
     axes.set_yticks(cells, [f"{name} ({total:,})" for name, total in zip(names, totals, strict=True)], size=size)
     axes.invert_yaxis()

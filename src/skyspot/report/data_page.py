@@ -8,7 +8,7 @@ import numpy as np
 from skyspot.formats.dataset import Dataset, Fault
 from skyspot.formats.options import ReadOptions
 from skyspot.geometry import Detections
-from skyspot.imagery import open_scene
+from skyspot.imagery import Window
 from skyspot.imagery.statistics import sample_values
 from skyspot.report import charts
 from skyspot.report.gallery import (
@@ -18,7 +18,6 @@ from skyspot.report.gallery import (
     image_colors,
     overview_columns,
     overview_window,
-    scene_colors,
     with_ignored,
 )
 from skyspot.report.page import Page, Plate, Section
@@ -58,13 +57,13 @@ def data_page(
 def crop_section(crops: Sequence[Crop], recipe: Recipe, dataset: Dataset) -> Section:
     panels = []
     for crop in crops:
-        with open_scene(crop.pixels, bands=[1, 2, 3] if crop.pixels.shape[2] >= 3 else [1]) as scene:
-            colors = scene_colors(scene, scene.extent, CROP_COLUMNS)
-            panels.append(Panel(colors, scene.extent, crop.objects))
+        height, width, bands = crop.pixels.shape
+        colors = crop.pixels[..., [0, 1, 2] if bands >= 3 else [0, 0, 0]].clip(0, 255).astype(np.uint8)
+        panels.append(Panel(colors, Window(0, 0, width, height), crop.objects))
     figure = gallery(panels, CROP_COLUMNS, class_legend(panels, dataset.classes), points=dataset.points)
     caption = (
         f"Augmented crops of {recipe.crop_px} px, at {recipe.scale:.3g} times the imagery's size. An object "
-        "that is mostly cut off has no box, and is learnt neither as an object nor as background."
+        "that is difficult or mostly cut off has no box, and is learnt neither as an object nor as background."
     )
     return Section("What training will see", plates=[Plate("crops", figure, caption)])
 

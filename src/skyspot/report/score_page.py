@@ -100,7 +100,7 @@ def _threshold(scores: Scores) -> Section:
 
 def _confusion(outcomes: Outcomes, dataset: Dataset) -> Section:
     caption = (
-        "Each row in percent of its total, which is in brackets. The last column holds objects that no detection "
+        "Shares of each row's total, which is in brackets. The last column holds objects that no detection "
         "fits, and the last row detections that fit no object."
     )
     figure = charts.confusion_matrix(outcomes.confusion(), dataset.classes)
