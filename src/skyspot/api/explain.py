@@ -17,7 +17,7 @@ from skyspot.formats.text import listed
 from skyspot.formats.writing import refuse_input
 from skyspot.geometry import Detections
 from skyspot.imagery import Scene, SceneHeader, Source, View, Window, open_scene, tile_grid
-from skyspot.inference.finder import SCORING_FLOOR, Finder
+from skyspot.inference.finder import Finder
 from skyspot.inference.plan import SIDE_STEP_PX
 from skyspot.progress import Progress, silent
 from skyspot.report.gallery import window_around
@@ -147,7 +147,7 @@ def _targets(finder: Finder, scene: Scene, label: int | None, at: tuple[float, f
         found = finder.find(scene, min_score=info.min_score)
     else:
         reach_px = info.object_sizes_px.largest / min(View(scene, info.input).scale)
-        found = finder.find(scene, min_score=SCORING_FLOOR, area=shapely.Point(at).buffer(reach_px))
+        found = finder.find(scene, min_score=finder.scoring_floor, area=shapely.Point(at).buffer(reach_px))
         found = found[shapely.intersects_xy(shapely.polygons(found.outlines), *at)]
     if label is not None:
         found = found[found.labels == label]
