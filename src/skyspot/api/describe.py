@@ -6,17 +6,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from skyspot.api.models import find_model, open_model
+from skyspot.api.models import open_model, read_info
 from skyspot.errors import SkyspotError, needs_train_extra
 from skyspot.imagery import InputProfile
-from skyspot.inference.onnx_file import read_onnx
 from skyspot.spec import run_folder
 from skyspot.spec.architecture import ARCHITECTURES, Architecture
 from skyspot.spec.metadata import ModelInfo, ObjectSizes
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 SIDE_PX = 640  # the input that papers quote GFLOPs and latency for
 PRESET_CLASSES = 80  # and the classes that they quote parameters for: COCO's
@@ -36,6 +38,12 @@ class Description:
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"architecture": self.architecture.model_dump(mode="json")}
+
+    def diagram(self) -> "Figure":
+        """The network, its head, and the papers' blocks that it uses."""
+        from skyspot.report.diagram import draw_network
+
+        return draw_network(Path(self.name).name, self.architecture)
 
 
 def describe(
@@ -90,15 +98,12 @@ def measure_latency_ms(model: str | Path, device: str | None = None) -> float:
 
 
 def _stored_info(model: str | Path) -> ModelInfo:
-    from skyspot.nn.weights import read_tensors
-
     if Path(model).name == str(model) and not Path(model).exists():
         raise SkyspotError(
             f"There is no preset or model named {model}. "
             f"Give a run folder, a model file, or one of: {', '.join(ARCHITECTURES)}."
         )
-    files = find_model(model)
-    return read_onnx(files.export).info if files.export else read_tensors(files.need_weights("describing it"))[1]
+    return read_info(model)
 
 
 def _preset_latency_ms(architecture: Architecture, classes: int, device: str | None) -> float:

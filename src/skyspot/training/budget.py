@@ -19,7 +19,7 @@ INTERIM_VALIDATION_SHARE = 0.015  # for all those before the end
 MOST_INTERIM_VALIDATIONS = 50
 EXPORTS_TO_SHIP, EXPORTS_TO_QUANTIZE = 2, 5  # what those take, in units of one export's time on this machine
 LEAST_TRAINING_SHARE = 0.25
-SPARE_S = 4  # for starting and leaving the program
+SPARE_S = 5  # for starting and leaving the program, and drawing the run's page
 
 
 class Budget:

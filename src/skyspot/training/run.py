@@ -11,6 +11,7 @@ from skyspot.errors import SkyspotError
 from skyspot.nn.runtime import TorchRuntime
 from skyspot.nn.weights import load_weights, save_weights
 from skyspot.progress import Progress
+from skyspot.report.run_page import run_page
 from skyspot.scoring.scores import Scores
 from skyspot.spec import run_folder
 from skyspot.training.budget import Budget
@@ -152,3 +153,4 @@ class Run:
         sampled = split == "val" and dataset is not budget.splits.val
         facts = {"steps": self.learner.step, "finished": finished, "split": split, "sampled": sampled}
         save_scores(self.folder, {**facts, "on_tiles": bool(self.recipe.tile_px), **scores.to_json()})
+        run_page(self.folder).save(self.folder / run_folder.PAGE, overwrite=True)
