@@ -43,7 +43,9 @@ def test_a_warped_box_is_the_outline_of_its_warped_pixels(seed):
     rng = np.random.default_rng(seed)
     distortion = draw_distortion(Recipe(symmetries="all", rotation_deg=45, shear_deg=5), rng)
     tile = Tile(painted(ground=0, paint=255)[80:, 100:], None, Window(100, 80, 300, 320))
-    crop = warp(tile, Detections(BOXES[1:2]), "", distortion, rng.uniform((195, 125), (225, 155)), np.array([128, 128]))
+    crop = warp(
+        tile, Detections(BOXES[1:2]), "", distortion, rng.uniform((195, 125), (225, 155)), np.array([128, 128]), 128
+    )
     rows, columns = np.nonzero(crop.pixels[..., 0])
     weights = crop.pixels[rows, columns, 0]
     centroid = np.average([columns, rows], axis=1, weights=weights) + 0.5
@@ -129,3 +131,9 @@ def test_the_cache_keeps_to_its_budget(tmp_path):
         tiles = [many.read(index, np.array([30, 40, 90, 90])) for index in range(40)]
         assert all(np.array_equal(tile.pixels, painted()[40:90, 30:90]) for tile in tiles)
         assert 0 < sum(tile.pixels.nbytes for tile in many._cached.values()) <= 2 * 2**20
+
+
+def test_an_object_far_larger_than_a_crop_is_still_learnt(tmp_path):
+    huge = [[20, 20, 380, 380]]
+    crops = sampler_of(tmp_path, painted(huge), Detections(huge), crop_px=64, object_share=1).batch(0)
+    assert all(len(crop.objects) == 1 for crop in crops)

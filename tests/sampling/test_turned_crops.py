@@ -58,7 +58,7 @@ def test_an_unturned_rectangle_is_cut_as_an_upright_box_is(x, y):
     tile = Tile(np.zeros((64, 64, 1), np.uint8), None, Window(0, 0, 64, 64))
     turned = Detections.oriented(corners_of([(round(x) + 0.3, round(y) + 0.4, 30, 12, 0)]))
     one, other = (
-        warp(tile, objects, "", np.eye(2), np.array([32, 32]), np.array([64, 64]))
+        warp(tile, objects, "", np.eye(2), np.array([32, 32]), np.array([64, 64]), 64)
         for objects in (turned, Detections(turned.boxes))
     )
     np.testing.assert_allclose(one.objects.boxes, other.objects.boxes, atol=1e-6)

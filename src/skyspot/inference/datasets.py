@@ -23,7 +23,7 @@ def find_in_dataset(
 
     def start_rows() -> Iterator[Pending[Row]]:
         for image in dataset.images:
-            with open_scene(image.path, name=image.name, bands=bands, gsd_m=gsd_m or image.gsd_m) as scene:
+            with open_scene(image.path, name=image.name, bands=bands, gsd_m=gsd_m) as scene:
                 yield from finder.start_rows(scene, min_score=finder.scoring_floor, area=image.area)
 
     found: list[Detections] = []

@@ -24,6 +24,9 @@ def quantize_onnx(float_path: Path, calibration: Sequence[np.ndarray], info: Mod
             multiples of 32. They set the range of each layer's values.
     """
     model = onnx.load_from_string(read_onnx(float_path).content)
+    for node in model.graph.node:
+        while node.input and not node.input[-1]:  # ONNX allows an unused last input to be named ""; NNCF does not
+            node.input.pop()
     with no_telemetry(), _silence():
         import nncf
 

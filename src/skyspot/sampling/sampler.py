@@ -66,7 +66,15 @@ class Sampler:
         bounds = np.concatenate([center - reach - 1, center + reach + 1])
         objects = self.store.objects[index]
         nearby = objects[intersections(objects.boxes, bounds) > 0]
-        crop = warp(self.store.read(index, bounds), nearby, self.store.images[index].name, distortion, center, size)
+        crop = warp(
+            self.store.read(index, bounds),
+            nearby,
+            self.store.images[index].name,
+            distortion,
+            center,
+            size,
+            self.crop_px,
+        )
         crop.pixels = vary_colour(crop.pixels, self.recipe, self._is_rgb, rng)
         return crop
 
@@ -78,7 +86,7 @@ class Sampler:
 
     def _anywhere(self, rng: np.random.Generator) -> tuple[int, np.ndarray]:
         index = _draw(self._image_odds, rng)
-        points = rng.uniform(*self.store.extents[index].reshape(2, 2), (TRIES_FOR_GROUND, 2))
+        points = rng.uniform(self.store.extents[index, :2], self.store.extents[index, 2:], (TRIES_FOR_GROUND, 2))
         if (area := self.store.images[index].area) is None:
             return index, points[0]
         return index, points[shapely.contains_xy(area, points / self.store.scales[index]).argmax()]

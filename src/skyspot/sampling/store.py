@@ -15,7 +15,7 @@ MOST_OPEN_FILES = 16
 
 
 def open_image(image: LabelledImage, options: ReadOptions) -> Scene:
-    return open_scene(image.path, bands=options.bands, gsd_m=options.gsd_m or image.gsd_m)
+    return open_scene(image.path, bands=options.bands, gsd_m=options.gsd_m)
 
 
 class Store(ExitStack):

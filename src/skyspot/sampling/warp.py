@@ -11,7 +11,7 @@ from skyspot.sampling.crop import Crop
 from skyspot.spec.recipe import Recipe
 
 LEAST_VISIBLE = 0.5
-"""An object with less of its box inside the crop is ignored."""
+"""An object is ignored where less of it shows. For one larger than a whole crop, this is a share of what could show."""
 
 
 def draw_distortion(recipe: Recipe, rng: np.random.Generator) -> np.ndarray:
@@ -20,14 +20,20 @@ def draw_distortion(recipe: Recipe, rng: np.random.Generator) -> np.ndarray:
     angle = np.radians(90 * quarter_turns + rng.uniform(-1, 1) * (recipe.rotation_deg or 0))
     rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]).round(12)
     mirror = np.diag([-1 if recipe.symmetries != "none" and rng.random() < 0.5 else 1, 1])
-    shear_x, shear_y = np.tan(np.radians(rng.uniform(-1, 1, 2) * recipe.shear_deg)) * (
-        rng.random() < recipe.shear_share
-    )
-    return rng.uniform(*sorted(recipe.zoom)) * np.array([[1, shear_x], [shear_y, 1]]) @ rotation @ mirror
+    shear_x, shear_y = np.tan(np.radians(rng.uniform(-1, 1, 2) * recipe.shear_deg))
+    if rng.random() >= recipe.shear_share:
+        shear_x = shear_y = 0
+    return rng.uniform(min(recipe.zoom), max(recipe.zoom)) * np.array([[1, shear_x], [shear_y, 1]]) @ rotation @ mirror
 
 
 def warp(
-    tile: Tile, objects: Detections, name: str, distortion: np.ndarray, center: np.ndarray, size: np.ndarray
+    tile: Tile,
+    objects: Detections,
+    name: str,
+    distortion: np.ndarray,
+    center: np.ndarray,
+    size: np.ndarray,
+    crop_px: int,
 ) -> Crop:
     """Cut `size` (width, height) around `center`. `tile`, `objects` and `center` are in the image's pixels."""
     shift = size / 2 - distortion @ center
@@ -48,7 +54,8 @@ def warp(
     clip = _clip_upright if objects.corners is None else _clip_oriented
     clipped, shares = clip(objects.outlines @ distortion.T + shift, width, height)
     crop = Crop(pixels, clipped.replace(labels=objects.labels)[shares > 0], background, (name,))
-    crop.ignore(((shares < LEAST_VISIBLE) | (objects.flags != 0))[shares > 0])
+    could_show = (crop_px / (objects.sizes * np.sqrt(abs(np.linalg.det(distortion))))).clip(max=1).prod(axis=1)
+    crop.ignore(((shares < LEAST_VISIBLE * could_show) | (objects.flags != 0))[shares > 0])
     return crop
 
 

@@ -21,6 +21,7 @@ from skyspot.sampling.sampler import Sampler
 from skyspot.scoring.scores import Scores
 from skyspot.spec import run_folder
 from skyspot.spec.metadata import ModelInfo
+from skyspot.spec.recipe import Recipe
 from skyspot.training.budget import EXPORTS_TO_QUANTIZE, Budget
 
 logger = logging.getLogger(__name__)
@@ -77,6 +78,9 @@ def _try_int8(float_path: Path, float_scores: Scores, info: ModelInfo, budget: B
     except _OutOfTime:
         logger.warning("The export stays in float: no time was left to validate 8 bits. --resume does that alone.")
         return float_path, float_scores
+    except Exception as error:  # NNCF does not know every operator, and a user's block may hold any
+        logger.warning("The export stays in float, since this network could not be put in 8 bits: %r", error)
+        return float_path, float_scores
     comparison = f"mAP50 {100 * scores.map50:.1f} in 8 bits, {100 * float_scores.map50:.1f} in float"
     if scores.map50 < float_scores.map50 - MOST_INT8_LOSS:
         logger.info("The export stays in float (%s).", comparison)
@@ -86,5 +90,8 @@ def _try_int8(float_path: Path, float_scores: Scores, info: ModelInfo, budget: B
 
 
 def _calibration(sampler: Sampler) -> list[np.ndarray]:
+    """Crops as scenes really look: a mosaic's seams and shifted colours would widen the ranges for nothing."""
+    plain = Recipe(crop_px=sampler.crop_px, batch=sampler.batch_size, mosaic_share=0, brightness=0, hue=0, saturation=0)
+    sampler = Sampler(sampler.store, plain, sampler.seed)
     batches = -(-CALIBRATION_PIXELS // (sampler.batch_size * sampler.crop_px**2))
     return [crop.pixels for step in range(batches) for crop in sampler.batch(step)]
