@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import shapely
 from labelled import faults, grid_of_boxes, read, rows, write_files, write_layer, write_scene
+from rasters import north_up, write_raster
 
 from skyspot.errors import SkyspotError
 from skyspot.formats.results import read_detections
@@ -161,3 +162,45 @@ def test_a_feature_added_by_hand_has_no_score_image_or_class(scene, tmp_path):
         read(scene, labels=found, aoi=found)
     dataset = read(scene, labels=found, aoi=f"{found}:reviewed")
     assert rows(dataset) == [("a.tif", "ship", BOXES[0], 0), ("a.tif", "ship", (60, 20, 80, 30), 0)]
+
+
+def test_plots_far_apart_are_each_used_alone_but_scattered_labels_cover_the_raster(tmp_path, caplog):
+    scene, plot = write_raster(tmp_path / "a.tif", np.zeros((1200, 1200), np.uint8)), np.array(grid_of_boxes(120))
+    scattered = np.random.default_rng(0).uniform(0, 1190, (40, 2))
+    assert read(scene, labels=write_layer(tmp_path / "all.gpkg", np.hstack([scattered, scattered + 8]).tolist()))
+    assert "keep to the labelled part" not in caplog.text
+    dataset = read(scene, labels=write_layer(tmp_path / "plots.gpkg", [*plot.tolist(), *(plot + 1060).tolist()]))
+    assert "keep to the labelled part" in caplog.text
+    assert not dataset.images[0].area.intersects(shapely.box(140, 0, 1040, 1200))
+    splits = split_dataset(dataset)
+    assert splits.train.target_count + splits.val.target_count == 2 * len(plot)
+
+
+@pytest.mark.parametrize("crs", [32633, 4326])
+@pytest.mark.parametrize("columns", ["X,Y", "WKT"])
+def test_map_coordinates_in_a_table_from_a_gis_are_not_taken_for_pixels(scene, tmp_path, crs, columns):
+    clicks = [shapely.Point(50, 70), shapely.Point(150, 120)]
+    points = geopandas.read_file(write_layer(tmp_path / "l.gpkg", clicks, crs)).geometry
+    lines = [point.wkt if columns == "WKT" else f"{point.x},{point.y}" for point in points]
+    write_files(tmp_path, {"l.csv": "\n".join([columns, *lines])})
+    dataset = read(scene, labels=tmp_path / "l.csv", point_size="10px")
+    assert [row[2] for row in rows(dataset)] == [(45, 65, 55, 75), (145, 115, 155, 125)]
+
+
+def test_pixels_in_a_table_stay_pixels_on_a_raster_whose_coordinates_look_like_them(tmp_path):
+    scene = write_raster(tmp_path / "a.tif", np.zeros((200, 200), np.uint8), transform=north_up(1, 0, 200))
+    write_files(tmp_path, {"l.csv": "x,y\n50,70\n150,120"})
+    assert rows(read(scene, labels=tmp_path / "l.csv", point_size="10px"))[0][2] == (45, 65, 55, 75)
+
+
+def test_boxes_in_degrees_are_not_taken_for_pixels(scene, tmp_path):
+    write_files(tmp_path, {"l.csv": "minx,miny,maxx,maxy\n15.0001,45.1530,15.0002,45.1531"})
+    with pytest.raises(SkyspotError, match=r"l.csv:2: every label is less than a pixel across"):
+        read(scene, labels=tmp_path / "l.csv")
+
+
+def test_a_column_that_only_looks_like_one_of_images_can_be_disregarded(scene, tmp_path):
+    merged = write_layer(tmp_path / "l.gpkg", BOXES, file=["C:/north.shp", "C:/south.shp"])
+    with pytest.raises(SkyspotError, match="--image-column none"):
+        read(scene, labels=merged)
+    assert read(scene, labels=merged, image_column="none").target_count == 2

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from labelled import grid_of_boxes, read, write_files, write_layer, write_scene
 from pydantic import TypeAdapter
+from rasters import north_up, texture, write_raster
 
 from skyspot.errors import SkyspotError
 from skyspot.formats.dataset import Dataset, LabelledImage
@@ -127,8 +128,9 @@ def test_scenes_that_overlap_on_the_ground_are_cut_together(tmp_path):
     assert held_out(dataset, [record_training(splits.train)])[0].target_count == splits.val.target_count
 
 
-def test_overlapping_tiles_of_one_scene_are_cut_by_ground(tmp_path):
-    offsets = {f"P1__1__{left}___0.png": left for left in (0, 64, 128)}
+@pytest.mark.parametrize("pattern", ["P1__1__{}___0.png", "P1_{}_0_{}_80.png", "P1_7_{}_0_{}_80.png"])
+def test_overlapping_tiles_of_one_scene_are_cut_by_ground(tmp_path, pattern):
+    offsets = {pattern.format(left, left + 100): left for left in (0, 64, 128)}
     dataset = pictures(tmp_path, list(offsets), [81] * 3)
     splits = split_dataset(dataset)
     assert_apart(splits, offsets)
@@ -190,3 +192,42 @@ def test_trained_ground_is_new_only_if_its_objects_are_others(tmp_path):
     again = write_scene(tmp_path / "b.tif")
     assert not unseen(read(again, labels=labels), [record]).images
     assert unseen(read(again, labels=moved), [record]).target_count == len(boxes)
+
+
+@pytest.mark.parametrize("pattern", ["frame_{:06}.png", "frame{}.png", "DJI_{:04}.JPG", "tile_{}.png"])
+def test_a_bare_sequence_is_split_in_order_and_several_by_folder(tmp_path, pattern):
+    frames = [pattern.format(number) for number in range(1, 16)]
+    assert names(split_dataset(pictures(tmp_path, frames)).val) == set(frames[-3:])
+    flights = pictures(tmp_path, [f"{flight}/{frame}" for flight in "abcde" for frame in frames[:3]])
+    assert len({name[0] for name in names(split_dataset(flights).val)}) == 1
+
+
+def test_a_split_in_order_of_name_still_keeps_copies_together(tmp_path):
+    frames = [f"frame_{number}_png.rf.{copy}.png" for number in range(4) for copy in "abc"]
+    assert names(split_dataset(pictures(tmp_path, frames)).val) == set(frames[-3:])
+    dataset = pictures(tmp_path, [f"frame_{number}.png" for number in range(10)])
+    shutil.copy(tmp_path / "frame_0.png", tmp_path / "frame_9.png")
+    assert {"frame_0.png", "frame_9.png"} <= names(split_dataset(dataset).train)
+
+
+def test_scenes_named_alike_may_lie_on_other_continents(tmp_path):
+    images = []
+    for month, crs in enumerate(["EPSG:32633", "EPSG:32618", "EPSG:32648", "EPSG:32603"]):
+        pixels, on_equator = texture(100, 80, seed=month), north_up(north=1000)
+        path = write_raster(tmp_path / f"port_2021_{month}.tif", pixels, crs=crs, transform=on_equator)
+        images.append(LabelledImage(path.name, path, 100, 80, Detections(grid_of_boxes(80))))
+    splits = split_dataset(Dataset(("ship",), tuple(images), "csv"))
+    assert (splits.train.target_count, splits.val.target_count) == (48, 16)
+
+
+def test_a_training_image_that_was_saved_again_is_known_by_its_name_and_objects(tmp_path):
+    trained = pictures(tmp_path, ["a.jpg", "b.jpg"])
+    first, second = trained.images
+    trained = trained.with_images([first, second.within(shapely.box(0, 0, 100, 28))])
+    stored = TypeAdapter(TrainedOn)
+    record = stored.validate_json(stored.dump_json(record_training(trained)))
+    assert record == record_training(trained)
+    again = pictures(tmp_path, ["a.png", "b.png", "c.png"])
+    assert {image.name: image.target_count for image in unseen(again, [record]).images} == {"b.png": 2, "c.png": 5}
+    namesakes = again.with_images(replace(image, objects=image.objects.moved(offset=(0, 3))) for image in again.images)
+    assert unseen(namesakes, [record]).images == namesakes.images

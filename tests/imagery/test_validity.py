@@ -6,7 +6,7 @@ from PIL import Image
 from rasters import UTM, north_up, texture, write_raster
 
 from skyspot.errors import SkyspotError
-from skyspot.imagery import InputProfile, View, Window, fit_input, open_scene, tile_grid, valid_area, valid_footprint
+from skyspot.imagery import InputProfile, View, Window, fit_input, open_scene, tile_grid, valid_area
 
 COLOUR = InputProfile(("red", "green", "blue"), "uint8", (0,) * 3, (255,) * 3)
 
@@ -33,7 +33,7 @@ def test_the_empty_half_is_invalid_and_never_bleeds_into_the_border_object(tmp_p
     with open_scene(half_empty(tmp_path / "a.tif", form)) as scene:
         profile = InputProfile(scene.band_names, scene.dtype.name, (0,) * 3, (255,) * 3, scale)
         tile = View(scene, profile).read()
-        assert valid_footprint(scene).equals(shapely.box(48, 0, 96, 64))
+        assert valid_area(scene.read()).equals(shapely.box(48, 0, 96, 64))
     assert abs(tile.valid.mean() - 0.5) < 0.02
     assert not tile.pixels[~tile.valid].any()
     assert tile.pixels[tile.valid].min() >= 98.5
@@ -97,7 +97,7 @@ def test_a_diagonal_strip_leaves_its_empty_windows_out_of_statistics(tmp_path):
         windows = [window for row in tile_grid(2200, 2200, 256, 32).rows() for window in row]
         skipped = [window for window in windows if scene.is_empty(window)]
         footprint = shapely.union_all([valid_area(scene.read(window)) for window in windows])
-        assert footprint.equals(valid_footprint(scene))
+        assert footprint.equals(valid_area(scene.read()))
     assert (*profile.low, *profile.high) == pytest.approx((1000, 2000), abs=10)
     assert len(skipped) > len(windows) / 2
     assert not any(strip[window.slices_in(scene.extent)].any() for window in skipped)

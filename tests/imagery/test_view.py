@@ -268,3 +268,8 @@ def test_no_room_for_a_row_of_strips_is_a_clear_error(tmp_path, monkeypatch):
         pytest.raises(SkyspotError, match="TMPDIR"),
     ):
         list(scene.read_row(tile_grid(64, 32, 32, 0).rows()[0]))
+
+
+def test_images_of_unknown_resolution_among_known_ones_are_counted(caplog):
+    assert fit_input([open_scene(texture(8, 8), gsd_m=0.4), open_scene(texture(8, 8))]).gsd_m == 0.4
+    assert "state no resolution (1)" in caplog.text

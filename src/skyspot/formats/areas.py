@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+import cv2
 import numpy as np
 import shapely
 
@@ -18,6 +19,8 @@ log = logging.getLogger(__name__)
 
 SMALL_SHARE = 0.5
 SMALLEST_MARGIN_PX = 16
+CLUSTER_SPACINGS = 8  # labels within this many times the usual gap between neighbours are always in one cluster
+SPACING_SAMPLE = 1000
 
 
 def apply_aoi(sheet: Sheet, aoi: str | Path) -> None:
@@ -34,16 +37,12 @@ def apply_aoi(sheet: Sheet, aoi: str | Path) -> None:
 def confine(sheet: Sheet, objects: dict[int, Detections]) -> None:
     """Where map labels occupy a small part of a raster, the rest was probably never looked at: keep to their part."""
     confined = []
-    for index, labels in objects.items():
+    for index, written in objects.items():
+        image = sheet.images[index]
+        labels = written[shapely.intersects_xy(image.ground, *written.centers.T)]
         if not len(labels):
             continue
-        image = sheet.images[index]
-        margin = max(np.median(labels.sizes.max(axis=1)), SMALLEST_MARGIN_PX)
-        start, end = (
-            np.floor(labels.boxes[:, :2].min(axis=0) - margin),
-            np.ceil(labels.boxes[:, 2:].max(axis=0) + margin),
-        )
-        area = shapely.box(*start, *end) & image.ground
+        area = _surroundings(labels) & image.ground
         if 0 < area.area < SMALL_SHARE * image.ground.area:
             sheet.update(index, area=area)
             confined.append(f"{area.area / image.ground.area:.1%} of {image.name}")
@@ -53,6 +52,23 @@ def confine(sheet: Sheet, objects: dict[int, Detections]) -> None:
             f"The labels occupy only {confined[0]}{others}, so training, the split and scoring keep to the labelled "
             "part. Name the area that was labelled with --aoi FILE, or give --aoi all if the rest is truly empty."
         )
+
+
+def _surroundings(labels: Detections) -> shapely.Geometry:
+    """A box around each cluster of labels, such as the plots of a survey, with a margin of one object."""
+    margin = max(np.median(labels.sizes.max(axis=1)), SMALLEST_MARGIN_PX)
+    centers = shapely.points(labels.centers)
+    sample = centers[:: len(centers) // SPACING_SAMPLE + 1]
+    _, gaps = shapely.STRtree(centers).query_nearest(sample, exclusive=True, return_distance=True, all_matches=False)
+    cell_px = CLUSTER_SPACINGS * max(np.median(gaps) if len(gaps) else 0, margin)
+    columns, rows = ((labels.centers - labels.centers.min(axis=0)) // cell_px).astype(int).T
+    occupied = np.zeros((rows.max() + 1, columns.max() + 1), np.uint8)
+    occupied[rows, columns] = 1
+    count, cells = cv2.connectedComponents(occupied)
+    starts, ends = np.full((count - 1, 2), np.inf), np.full((count - 1, 2), -np.inf)
+    np.minimum.at(starts, cells[rows, columns] - 1, labels.boxes[:, :2])
+    np.maximum.at(ends, cells[rows, columns] - 1, labels.boxes[:, 2:])
+    return shapely.union_all(shapely.box(*np.floor(starts - margin).T, *np.ceil(ends + margin).T))
 
 
 def read_areas(path: Path, headers: Sequence[SceneHeader]) -> list[shapely.Geometry | None]:

@@ -161,6 +161,11 @@ def _check_places(sheet: Sheet, objects: Detections, owners: np.ndarray) -> np.n
             f"{sheet.places[0]}: every coordinate is 1 or less, so these look like fractions of the image. "
             "This format is in pixels: multiply them by the image's width and height."
         )
+    if objects.sizes.max() < 1 and not (empty | outside).all():
+        raise SkyspotError(
+            f"{sheet.places[0]}: every label is less than a pixel across, as if degrees had been read as pixels. "
+            "Give map coordinates as a map layer, and check that the labels belong to these images."
+        )
     if outside.all():
         image = sheet.images[owners[0]]
         raise SkyspotError(

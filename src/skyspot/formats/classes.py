@@ -1,14 +1,13 @@
 """From the class names as written to the data set's own: spelling, renaming, merging, keeping and ignoring."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from skyspot.errors import SkyspotError
 from skyspot.formats.dataset import NOT_KEPT
-from skyspot.formats.names import plain, tidy
+from skyspot.formats.names import natural_order, plain, tidy
 from skyspot.formats.sheet import Sheet
 from skyspot.formats.text import listed
 from skyspot.geometry import NO_CLASS, Flag
@@ -73,7 +72,7 @@ def choose_classes(sheet: Sheet, names: Iterable[str], regions: Iterable[str]) -
             f"{MAX_CLASSES:,}. Name the right column with --class-column, or give --class-column none."
         )
     usual = [name for name in sheet.class_order if name in present]
-    written = list(dict.fromkeys([*sheet.classes, *usual, *sorted(present, key=_natural_order)]))
+    written = list(dict.fromkeys([*sheet.classes, *usual, *sorted(present, key=natural_order)]))
     known = list(dict.fromkeys([*written, *sheet.class_order]))
 
     renamed = {name: name for name in known}
@@ -95,8 +94,3 @@ def _meant(option: str, word: str, names: list[str]) -> str:
     if len(matches) != 1:
         raise SkyspotError(f"{option}: there is no class '{word}'. The classes are {listed(names, 40)}.")
     return matches[0]
-
-
-def _natural_order(name: str) -> list[int | str]:
-    """Puts class 2 before class 10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,9})", name.casefold()))]

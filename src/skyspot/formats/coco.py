@@ -16,7 +16,7 @@ from skyspot.formats.folders import split_named
 from skyspot.formats.label_files import with_stems
 from skyspot.formats.names import ImageNames
 from skyspot.formats.sheet import Label, Sheet
-from skyspot.formats.text import BadLabel, box_from_size, is_set, numbers, read_json, write_lines
+from skyspot.formats.text import BadLabel, box_from_size, is_set, numbers, read_json, with_rotation, write_lines
 from skyspot.geometry import NO_CLASS, Detections, Flag
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,14 @@ def read(sheet: Sheet, sources: Sequence[Path]) -> None:
         document = read_json(path)
         categories = _by_id(document, "categories", "name", path)
         classes = {key: str(category["name"]).strip() for key, category in categories.items()}
-        sheet.classes = tuple(dict.fromkeys([*sheet.classes, *classes.values()]))
+        # Roboflow lists the heading of its classes as one of them. It becomes a class only if a label has it.
+        headings = {str(item.get("supercategory")) for item in categories.values()}
+        listed = (
+            name
+            for key, name in classes.items()
+            if name not in headings or categories[key].get("supercategory") != "none"
+        )
+        sheet.classes = tuple(dict.fromkeys([*sheet.classes, *listed]))
         sheet.class_ids |= classes
         images = _by_id(document, "images", "file_name", path)
         owners = _open_images(sheet, images, path, len(sources) > 1)
@@ -180,7 +187,9 @@ def _parse(record: Record, classes: Mapping[str, str], oriented: bool) -> Label:
     if (oriented or not box) and outlined and sum(map(len, parts or ())) >= 6:
         points = numbers([value for part in parts or () for value in part])
     elif isinstance(box, list) and len(box) == 4:
-        points = box_from_size(*numbers(box))
+        attributes = record.get("attributes")
+        rotation = attributes.get("rotation") if isinstance(attributes, dict) else None
+        points = with_rotation(box_from_size(*numbers(box)), rotation)
     else:
         raise BadLabel(f"bbox is {box!r:.60}. Write it as [x, y, width, height].")
     crowd = Flag.CROWD if is_set(record.get("iscrowd")) else 0

@@ -16,7 +16,7 @@ from skyspot.formats.folders import split_named
 from skyspot.formats.layers.ground import LON_LAT
 from skyspot.formats.layers.spreadsheet import unguard
 from skyspot.formats.names import plain
-from skyspot.formats.placing import add_shapes
+from skyspot.formats.placing import add_shapes, guess_crs
 from skyspot.formats.sheet import Label, Sheet
 from skyspot.formats.table import CLASS_COLUMNS, SCORE_COLUMNS, Attributes, Table
 from skyspot.formats.text import BadLabel, box_from_size, listed, numbers, read_start, read_text
@@ -64,7 +64,8 @@ def read(sheet: Sheet, sources: Sequence[Path]) -> None:
         kind, columns = GEOMETRIES[names], [table.cells(table.find([name])) for name in names]
         if names[:2] == ("x", "y") and kind == "size":
             log.warning(f"{path}: x and y are taken as each box's top left. If they are its centre, call them cx, cy.")
-        if kind == "degrees" or (kind == "shape" and any(cell[:1].isalpha() for cell in columns[0])):
+        is_wkt = kind == "shape" and any(cell[:1].isalpha() for cell in columns[0])
+        if is_wkt or kind == "degrees" or (names == ("x", "y") and _on_the_map(sheet, columns)):
             shapes = _shapes(sheet, table, columns)
             add_shapes(sheet, table, attributes, shapes, LON_LAT if kind == "degrees" else None, split)
         else:
@@ -164,6 +165,20 @@ def _use_decimal_points(table: Table, names: list[str], delimiter: str) -> None:
         mended[cell] = digits.replace(",", ".").replace("\N{MINUS SIGN}", "-")
     for name in names:
         table.columns[name] = [mended.get(cell, cell) for cell in table.columns[name]]
+
+
+def _on_the_map(sheet: Sheet, columns: list[list[str]]) -> bool:
+    """Whether points are map coordinates, as a GIS exports them: senseless as pixels, but on the imagery as places."""
+    try:
+        points = np.array([row for row in zip(*columns, strict=True) if all(row)], float)
+    except ValueError:
+        return False  # reading row by row names the cell
+    if not len(points):
+        return False
+    headers = [sheet.header(index) for index in range(len(sheet.files)) if index == 0 or sheet.header(0).georeference]
+    longest_px = max(max(header.width, header.height) for header in headers)
+    senseless = np.ptp(points, axis=0).max() < 1 or np.median(np.abs(points), axis=0).max() > longest_px
+    return bool(senseless and guess_crs(shapely.points(points), headers))
 
 
 def _add_rows(

@@ -15,7 +15,13 @@ from skyspot.geometry import NO_CLASS, Detections, Flag
 log = logging.getLogger(__name__)
 
 SPLITS = ("train", "val", "test")
+SPLIT_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 NOT_KEPT = -2
+
+
+def usual_spelling(word: str) -> str:
+    """A word in lower case, and as it is in `SPLITS` if it is another spelling of one."""
+    return SPLIT_SPELLINGS.get(word.lower(), word.lower())
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +60,8 @@ class LabelledImage:
         objects = self.objects
         shapely.prepare(area)
         inside = shapely.intersects_xy(area, objects.centers.clip(0, (self.width, self.height)))
-        reaching = shapely.intersects(
-            area, shapely.box(*(objects.boxes + np.array([0.1, 0.1, -0.1, -0.1])).T)
-        )  # not just touching
+        shrunk = objects.boxes + np.array([0.1, 0.1, -0.1, -0.1])  # so that touching does not count
+        reaching = shapely.intersects(area, shapely.box(*shrunk.T))
         flags = objects.flags | np.where(inside | (objects.labels == NO_CLASS), 0, Flag.CUT)
         return replace(self, area=area, objects=objects.replace(flags=flags)[inside | reaching])
 

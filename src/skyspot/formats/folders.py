@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from skyspot.errors import SkyspotError
-from skyspot.formats.dataset import SPLITS
+from skyspot.formats.dataset import SPLITS, usual_spelling
 from skyspot.formats.names import IMAGE_FOLDER, ImageFile, ImageNames
 from skyspot.formats.text import listed, read_lines
 from skyspot.imagery import IMAGE_SUFFIXES
@@ -91,8 +91,8 @@ def named_images(paths: Sequence[Path], splits: Sequence[str | None]) -> list[Im
 def with_listed_splits(files: list[ImageFile], root: Path) -> list[ImageFile]:
     """Apply `train.txt`, `val.txt` and `test.txt`, where `root` has them."""
     for folder in (root / name for name in LIST_FOLDERS):
-        lists = {name: folder / f"{name}.txt" for name in (*SPLITS, "trainval")}
-        if lists := {name: path for name, path in lists.items() if path.is_file()}:
+        texts = {usual_spelling(path.stem): path for path in children(folder, [".txt"])[1]} if folder.is_dir() else {}
+        if lists := {name: texts[name] for name in (*SPLITS, "trainval") if name in texts}:
             break
     else:
         return files

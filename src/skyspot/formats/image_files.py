@@ -16,8 +16,8 @@ from rasterio.errors import NotGeoreferencedWarning
 from rasterio.features import geometry_mask
 
 from skyspot.imagery import Scene, Tile
+from skyspot.imagery.bands import RGB
 
-RGB = ("red", "green", "blue")
 AFTER_NAME = (".aux.xml", ".msk", ".ovr", "w")
 AFTER_STEM = (".tfw", ".jgw", ".pgw", ".j2w", ".bpw", ".wld", ".prj", ".hdr")
 

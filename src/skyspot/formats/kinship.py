@@ -14,6 +14,9 @@ from skyspot.formats.dataset import LabelledImage
 from skyspot.imagery import Georeference, open_scene
 
 TILE_NAME = re.compile(r"(.+?)__(\d*\.?\d+)__(\d+)___(\d+)")  # scene, scale, left, top
+BOUNDS_NAME = re.compile(r"(.+)_(\d{1,6})_(\d{1,6})_(\d{1,6})_(\d{1,6})")  # scene, x1, y1, x2, y2
+# Names that tell of a sequence, but leave it to their folder to say which.
+NUMBERED_NAME = re.compile(r"(?:frame|tile|patch|chip|crop|slice)[_-]?\d+|dji_\d.*", re.IGNORECASE)
 # Other names that tell of a parent scene or a sequence, which is each pattern's first group.
 FAMILY_NAMES = tuple(
     re.compile(pattern, re.IGNORECASE)
@@ -38,6 +41,7 @@ class Place:
     frame: str
     outward: Mapping2D  # (N, 2) scene pixels to the frame
     inward: Mapping2D
+    crs: str | None = None  # the image's own, where the frame is the globe
 
     def to_frame(self, area: shapely.Geometry) -> shapely.Geometry:
         return _mapped(area, self.outward)
@@ -74,11 +78,17 @@ def place_of(image: LabelledImage) -> Place | None:
         georeference = scene.header.georeference
     if georeference:
         return _on_globe(georeference)
-    tile = TILE_NAME.fullmatch(image.path.stem)
-    if not tile or not (scale := float(tile[2])):
-        return None
-    origin = np.array([float(tile[3]), float(tile[4])])
-    return Place(scene_frame(tile[1]), lambda points: (points + origin) / scale, lambda points: points * scale - origin)
+    if (tile := TILE_NAME.fullmatch(image.path.stem)) and float(tile[2]):
+        return _in_scene(tile[1], np.array([float(tile[3]), float(tile[4])]), float(tile[2]))
+    if tile := BOUNDS_NAME.fullmatch(image.path.stem):
+        start, end = np.array(tile.groups()[1:], float).reshape(2, 2)
+        if (end - start).tolist() == [image.width, image.height]:
+            return _in_scene(tile[1], start, 1)
+    return None
+
+
+def _in_scene(stem: str, origin: np.ndarray, scale: float) -> Place:
+    return Place(scene_frame(stem), lambda points: (points + origin) / scale, lambda points: points * scale - origin)
 
 
 def own_place(image: LabelledImage) -> Place:
@@ -86,8 +96,13 @@ def own_place(image: LabelledImage) -> Place:
     return Place(scene_frame(image.path.stem), np.asarray, np.asarray)
 
 
-def related_groups(images: Sequence[LabelledImage], places: Sequence[Place | None]) -> list[list[int]]:
-    """The indices of images that must stay on one side of a split, because they may show the same objects."""
+def related_groups(
+    images: Sequence[LabelledImage], places: Sequence[Place | None], *, by_family: bool = True
+) -> list[list[int]]:
+    """The indices of images that must stay on one side of a split, because they may show the same objects.
+
+    Without `by_family`, being named after one scene or sequence does not tie images together.
+    """
     leaders = list(range(len(images)))
 
     def leader(index: int) -> int:
@@ -101,7 +116,7 @@ def related_groups(images: Sequence[LabelledImage], places: Sequence[Place | Non
         leaders[second] = first
 
     stems = [PurePosixPath(image.name).stem for image in images]
-    families = [_family(stem) for stem in stems]
+    families = list(map(_family, images, places) if by_family else map(_original, stems))
     parents = set(families)
     first_with: dict[object, int] = {}
     sizes = [image.path.stat().st_size for image in images]
@@ -109,7 +124,12 @@ def related_groups(images: Sequence[LabelledImage], places: Sequence[Place | Non
     shared_sizes = {size for index, size in enumerate(sizes) if first_of_size[size] != index}
     for index, image in enumerate(images):
         if family := families[index] or (stems[index] in parents and stems[index]):
-            join(index, first_with.setdefault(("family", family), index))
+            first = first_with.setdefault(("family", family), index)
+            place, other = places[index], places[first]
+            # Tiles share their scene's CRS. Namesakes in another may be too far away to be cut in one frame.
+            if place and other and place.crs != other.crs:
+                first = first_with.setdefault(("family", family, place.crs), index)
+            join(index, first)
         if sizes[index] in shared_sizes:
             join(index, first_with.setdefault(("content", fingerprint(image.path)), index))
     for a, b in _overlaps(images, places):
@@ -121,11 +141,20 @@ def related_groups(images: Sequence[LabelledImage], places: Sequence[Place | Non
     return list(groups.values())
 
 
-def _family(stem: str) -> str | None:
+def _original(stem: str) -> str | None:
+    """The stem of the image that this one is Roboflow's copy of."""
     copy = ROBOFLOW_COPY.fullmatch(stem)
-    original = copy[1] if copy else stem
-    matches = (pattern.fullmatch(original) for pattern in (TILE_NAME, *FAMILY_NAMES))
-    return next((match[1] for match in matches if match), original if copy else None)
+    return copy[1] if copy else None
+
+
+def _family(image: LabelledImage, place: Place | None) -> str | None:
+    path = PurePosixPath(image.name)
+    original = _original(path.stem)
+    stem = original or path.stem
+    if place is None and NUMBERED_NAME.fullmatch(stem):
+        return f"{path.parent}/"
+    matches = (pattern.fullmatch(stem) for pattern in (TILE_NAME, *FAMILY_NAMES))
+    return next((match[1] for match in matches if match), original)
 
 
 def _overlaps(images: Sequence[LabelledImage], places: Sequence[Place | None]) -> list[tuple[int, int]]:
@@ -151,7 +180,7 @@ def _on_globe(georeference: Georeference) -> Place:
         degrees[:, 0] -= 360 * np.round((degrees[:, 0] - middle) / 360)  # a scene on the antimeridian stays whole
         return degrees
 
-    return Place(LON_LAT, outward, lambda points: georeference.to_pixels(reproject_points(points, LON_LAT, crs)))
+    return Place(LON_LAT, outward, lambda points: georeference.to_pixels(reproject_points(points, LON_LAT, crs)), crs)
 
 
 def _mapped(area: shapely.Geometry, mapping: Mapping2D) -> shapely.Geometry:

@@ -58,6 +58,8 @@ def find_layout(data: Path, options: ReadOptions) -> Layout:
         found = [_given_labels(Path(options.labels), data, wanted)]
     elif data.is_dir():
         found = _search(data, options.oriented, MAX_DEPTH)
+        if not found and (cvat := data / "annotations.xml").is_file():
+            found = [_given_labels(cvat, data, wanted)]
     elif data.suffix.lower() in IMAGE_SUFFIXES:
         suffixes = (*VECTOR_SUFFIXES, *CSV_SUFFIXES, ".xml", ".txt")
         beside = (path for suffix in suffixes if (path := data.with_suffix(suffix)).is_file())
@@ -114,6 +116,8 @@ def file_format(path: Path) -> str:
         return "vector" if re.search(r'"(FeatureCollection|Feature)"', read_start(path)) else "coco"
     if suffix == ".txt":
         return text_format([path]) or ("csv" if has_labels(path) else "yolo")
+    if suffix == ".xml" and "<annotations>" in read_start(path):
+        raise SkyspotError(f"{path} is in CVAT's own format. Export the labels as COCO, PASCAL VOC or YOLO instead.")
     if suffix in (".xlsx", ".xls", ".ods"):
         raise SkyspotError(f"{path} is a workbook. Save its sheet of labels as CSV (UTF-8), and give that.")
     by_suffix = {".xml": "voc"} | dict.fromkeys(YAML_SUFFIXES, "yolo") | dict.fromkeys(CSV_SUFFIXES, "csv")

@@ -37,6 +37,11 @@ def tidy(name: str) -> str:
     return " ".join("".join(" " if unicodedata.category(c) in ("Cc", "Cs") else c for c in letters).split())
 
 
+def natural_order(name: str) -> list[int | str]:
+    """A sorting key that puts 2 before 10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,9})", name.casefold()))]
+
+
 class ImageNames:
     """Matches written names to images by the longest ending that they share.
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from pyproj import CRS
 from pyproj.exceptions import ProjError
 
 from skyspot.errors import SkyspotError
-from skyspot.formats.layers.ground import reproject_points
+from skyspot.formats.layers.ground import LON_LAT, crs_of, place_area, reproject_points
 from skyspot.formats.sheet import Sheet
 from skyspot.formats.table import Attributes, Table
 from skyspot.formats.tiling import WHOLE_SHARE
@@ -21,6 +21,7 @@ from skyspot.imagery import SceneHeader
 log = logging.getLogger(__name__)
 
 NO_SHAPE = np.array(None)
+IMAGERY_CRS = "imagery"
 
 
 class Overlay:
@@ -36,11 +37,13 @@ class Overlay:
                 f"{path} is in map coordinates, but {self._headers[0].name} has no georeferencing. "
                 "Give the georeferenced image, with any world file beside it."
             )
-        self._in_pixels = False
-        if self._crs is None and any(len(self.rows_over(header)) for header in placed):
-            log.warning(f"{path} does not state its CRS, so it is taken to be in that of the imagery.")
-        elif self._crs is None:
-            self._in_pixels, self._trees = True, {}
+        guess = None if self._crs else guess_crs(shapes, placed)
+        self._in_pixels = not (self._crs or guess)
+        self._crs = LON_LAT if guess == LON_LAT else self._crs
+        if guess:
+            frame = "longitude and latitude" if guess == LON_LAT else "that of the imagery"
+            log.warning(f"{path} does not state its CRS, so it is taken to be in {frame}.")
+        elif self._in_pixels:
             if np.nanmedian(shapely.bounds(shapes)[:, 1]) < 0:  # QGIS draws a plain image below the x axis
                 self._shapes = shapely.transform(shapes, lambda points: points * (1, -1))
             if any(len(self.rows_over(header)) for header in placed):
@@ -75,10 +78,7 @@ class Overlay:
         )
 
     def _footprint(self, header: SceneHeader) -> shapely.Geometry:
-        outline = shapely.box(0, 0, header.width, header.height)
-        if self._in_pixels or header.georeference is None:
-            return outline
-        return shapely.transform(outline.segmentize(outline.length / 32), header.georeference.to_map)
+        return shapely.box(0, 0, header.width, header.height) if self._in_pixels else _footprint(header)
 
     def _tree(self, header: SceneHeader) -> shapely.STRtree:
         """An index of the shapes in the scene's CRS."""
@@ -152,6 +152,28 @@ def only_finite(shapes: np.ndarray) -> np.ndarray:
     usable[rows] = True
     usable[rows[~np.isfinite(points).all(axis=1)]] = False
     return np.where(usable, shapes, NO_SHAPE)
+
+
+def guess_crs(shapes: np.ndarray, headers: Sequence[SceneHeader]) -> str | None:
+    """For shapes that state no CRS: `IMAGERY_CRS` or `LON_LAT`, whichever puts some of them on a scene."""
+    tree = shapely.STRtree(only_finite(shapes))
+    in_degrees = not _cannot_be_degrees(shapes, LON_LAT, imagery_placed=True)
+    for header in headers:
+        if header.georeference is None or (header.georeference.crs.is_geographic and not in_degrees):
+            continue
+        if len(tree.query(_footprint(header), "intersects")):
+            return IMAGERY_CRS
+    on_earth = (header for header in headers if in_degrees and crs_of(header))
+    footprints = (place_area(shapely.box(0, 0, header.width, header.height), header, LON_LAT) for header in on_earth)
+    return LON_LAT if any(len(tree.query(footprint, "intersects")) for footprint in footprints) else None
+
+
+def _footprint(header: SceneHeader) -> shapely.Geometry:
+    """A scene's outline in its own CRS, or in pixels if it has none."""
+    outline = shapely.box(0, 0, header.width, header.height)
+    if header.georeference is None:
+        return outline
+    return shapely.transform(outline.segmentize(outline.length / 32), header.georeference.to_map)
 
 
 def _cannot_be_degrees(shapes: np.ndarray, crs: str, imagery_placed: bool) -> bool:

@@ -52,9 +52,10 @@ def read_dataset(data: str | Path, options: ReadOptions = DEFAULT_OPTIONS, *, ke
     for fault in sheet.faults:
         log.warning(fault)
     if not dataset.images:
+        way_on = " To place them by position alone, give --image-column none." if layout.format == "vector" else ""
         raise SkyspotError(
             f"{listed(layout.labels, 3)}: no label belongs to any image of {layout.images}, such as "
-            f"{sheet.files[0].name}. Check that there are labels, and that they use the images' names."
+            f"{sheet.files[0].name}. Check that there are labels, and that they use the images' names.{way_on}"
         )
     used = {image.name for image in dataset.images}
     return replace(

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skyspot.errors import SkyspotError
-from skyspot.formats.dataset import Fault, LabelledImage
+from skyspot.formats.dataset import SPLIT_SPELLINGS, Fault, LabelledImage
 from skyspot.formats.folders import files_below, split_named
 from skyspot.formats.names import ImageFile, ImageNames
 from skyspot.formats.options import ReadOptions
@@ -20,7 +20,7 @@ from skyspot.formats.text import BadLabel, numbers
 from skyspot.geometry import Detections, boxes_around
 from skyspot.imagery import SceneHeader, Window, image_size, open_scene
 
-NOT_LABELS = {"classes", "labels", "readme", "license", "train", "val", "test", "trainval"}
+NOT_LABELS = {"classes", "labels", "readme", "license", "train", "val", "test", "trainval", *SPLIT_SPELLINGS}
 LAST_BYTES = {".jpg": b"\xff\xd9", ".jpeg": b"\xff\xd9", ".png": b"IEND\xaeB`\x82"}
 
 

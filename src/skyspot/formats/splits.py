@@ -10,6 +10,7 @@ from skyspot.errors import SkyspotError
 from skyspot.formats.dataset import SPLITS, Dataset, LabelledImage
 from skyspot.formats.ground_split import cut_ground
 from skyspot.formats.kinship import own_place, place_of, related_groups
+from skyspot.formats.names import natural_order
 
 log = logging.getLogger(__name__)
 
@@ -93,9 +94,10 @@ def _divide(images: Sequence[LabelledImage], classes: int, shares: np.ndarray, s
             "The images' names suggest that they come from too few scenes or sequences to hold one back, so they are "
             "split in order of name. If neighbours overlap, scores will be too high: give separate images as --val."
         )
-        tallies = np.array([_tally([image], classes) for image in images])
-        sides = _sides_in_order(tallies, shares)
-        parts = [[image for image, at in zip(images, sides, strict=True) if at == side] for side in range(3)]
+        in_order = sorted(images, key=lambda image: natural_order(image.name))
+        copies = [[in_order[index] for index in group] for group in related_groups(in_order, found, by_family=False)]
+        sides = _sides_in_order(np.array([_tally(group, classes) for group in copies]), shares)
+        parts = [[image for index in (sides == side).nonzero()[0] for image in copies[index]] for side in range(3)]
         how = "a split in order of name"
     if _has_empty_part(parts, shares):
         raise SkyspotError(

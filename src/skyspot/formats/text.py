@@ -101,6 +101,21 @@ def box_from_size(left: float, top: float, width: float, height: float) -> tuple
     return left, top, left + width, top + height
 
 
+def turned_corners(x: float, y: float, width: float, height: float, angle: float) -> list[float]:
+    """The corners of a box that is turned about its centre (x, y) by `angle` radians, clockwise in the image."""
+    along = complex(math.cos(angle), math.sin(angle))
+    offsets = [complex(a * width, b * height) / 2 * along for a, b in ((-1, -1), (1, -1), (1, 1), (-1, 1))]
+    return [value for offset in offsets for value in (x + offset.real, y + offset.imag)]
+
+
+def with_rotation(box: Sequence[float], degrees: object) -> Sequence[float]:
+    """CVAT exports a turned box as it was before the turn, with the angle in an attribute called `rotation`."""
+    if not degrees or not (angle := numbers([degrees])[0]):
+        return box
+    x1, y1, x2, y2 = box
+    return turned_corners((x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, math.radians(angle))
+
+
 def is_set(value: object) -> bool:
     """A flag as label files spell it: any number but zero, or a word."""
     word = str(value).strip().casefold()

@@ -9,12 +9,13 @@ import numpy as np
 import shapely
 
 from skyspot.errors import SkyspotError
-from skyspot.formats.dataset import SPLITS, Dataset, LabelledImage
+from skyspot.formats.dataset import SPLITS, Dataset, LabelledImage, usual_spelling
 from skyspot.formats.kinship import Place, fingerprint, own_place, place_of
 
 log = logging.getLogger(__name__)
 
 MAX_LANDMARKS = 1000
+MARKS_PER_IMAGE = 3
 WHOLE = ""
 
 
@@ -27,31 +28,37 @@ class TrainedOn:
         scenes: By the frame of each plain image, its fingerprint. Tiles that are named after it lie in that frame.
         ground: By frame, the WKT of the ground that was trained on.
         landmarks: By frame, the x, y of some of the objects there.
+        marks: By each plain image's fingerprint, the x, y of a few of its objects. With its stem, they tell a copy
+            that was saved again.
     """
 
     files: dict[str, str] = field(default_factory=dict)
     scenes: dict[str, str] = field(default_factory=dict)
     ground: dict[str, str] = field(default_factory=dict)
     landmarks: dict[str, tuple[tuple[float, float], ...]] = field(default_factory=dict)
+    marks: dict[str, tuple[tuple[int, int], ...]] = field(default_factory=dict)
 
 
 def record_training(dataset: Dataset) -> TrainedOn:
     areas, grounds = defaultdict(list), defaultdict(list)
     centers: dict[str, list[list[float]]] = defaultdict(list)
-    scenes = {}
+    scenes, marks = {}, {}
     for image in dataset.images:
         areas[content := fingerprint(image.path)].append(image)
+        targets = image.objects.centers[image.objects.flags == 0]
         if place := place_of(image):
             grounds[place.frame].append(place.to_frame(image.ground))
-            centers[place.frame] += place.outward(image.objects.centers[image.objects.flags == 0]).round(9).tolist()
+            centers[place.frame] += place.outward(targets).round(9).tolist()
         else:
             scenes[own_place(image).frame] = content
+            marks[content] = tuple((round(x), round(y)) for x, y in targets[:MARKS_PER_IMAGE].tolist())
     step = sum(map(len, centers.values())) // MAX_LANDMARKS + 1
     return TrainedOn(
         {content: _pixels_used(images) for content, images in areas.items()},
         scenes,
         {frame: shapely.to_wkt(shapely.union_all(parts).simplify(1e-9), 9) for frame, parts in grounds.items()},
         {frame: tuple((x, y) for x, y in points[::step]) for frame, points in centers.items()},
+        marks,
     )
 
 
@@ -62,7 +69,8 @@ def unseen(dataset: Dataset, records: Sequence[TrainedOn]) -> Dataset:
     for record in records:
         grounds = {frame: shapely.make_valid(shapely.from_wkt(wkt)) for frame, wkt in record.ground.items()}
         for index, (content, place) in enumerate(known):
-            image = _without(images[index], _file_area(images[index], record.files.get(content)))
+            known_as = content if content in record.files else _saved_again(images[index], record)
+            image = _without(images[index], _file_area(images[index], record.files.get(known_as)))
             if place and place.frame in record.scenes:
                 parent_area = record.files[record.scenes[place.frame]]
                 image = _without(image, place.to_pixels(shapely.from_wkt(parent_area)) if parent_area else image.ground)
@@ -76,7 +84,7 @@ def unseen(dataset: Dataset, records: Sequence[TrainedOn]) -> Dataset:
 def held_out(dataset: Dataset, trained_on: Sequence[TrainedOn], split: str | None = None) -> tuple[Dataset, str]:
     """What to score, and words that say so. Only a `split` of "train" or "all" lets training images in."""
     declared = [name for name in SPLITS if dataset.declared(name).images]
-    split = {"valid": "val", "validation": "val"}.get(split.lower(), split.lower()) if split else None
+    split = usual_spelling(split) if split else None
     if split not in (None, "all", *declared):
         raise SkyspotError(
             f"--split {split}: the data declares no such split. Choose from {', '.join([*declared, 'all'])}, "
@@ -101,16 +109,21 @@ def held_out(dataset: Dataset, trained_on: Sequence[TrainedOn], split: str | Non
     whole = len(chosen.images) - touched
     counts = f"images: {whole:,} whole, {len(left.images) - whole:,} in part, of {len(chosen.images):,}"
     subject = "all" if name == "all" else f"that part of {words}"
-    return (
-        left,
-        f"{subject} that the model did not train on ({counts})",
-    )
+    return left, f"{subject} that the model did not train on ({counts})"
 
 
 def _pixels_used(images: Sequence[LabelledImage]) -> str:
     area = shapely.union_all([image.ground for image in images]) if images[0].area is not None else None
     whole = area is None or area.area >= images[0].width * images[0].height
     return WHOLE if whole else shapely.to_wkt(area, 3)
+
+
+def _saved_again(image: LabelledImage, record: TrainedOn) -> str:
+    """The fingerprint of the training image that has this one's stem, and objects in the same places; or blank."""
+    content = record.scenes.get(own_place(image).frame, "")
+    marks = np.reshape(record.marks.get(content, ()), (-1, 1, 2))
+    matched = (np.abs(marks - image.objects.centers).max(axis=2) <= 1).any(axis=1)
+    return content if 2 * matched.sum() > len(marks) else ""
 
 
 def _file_area(image: LabelledImage, wkt: str | None) -> shapely.Geometry | None:

@@ -1,6 +1,5 @@
 """Pascal VOC: an XML file for each image. Also the rotated boxes of DIOR-R and of roLabelImg, which HIT-UAV uses."""
 
-import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from xml.etree import ElementTree
@@ -9,7 +8,16 @@ from xml.etree.ElementTree import Element, SubElement
 from skyspot.formats.dataset import LabelledImage
 from skyspot.formats.label_files import class_names, with_stems
 from skyspot.formats.sheet import Label, Sheet
-from skyspot.formats.text import BadLabel, is_set, numbers, read_bytes, spell, write_lines
+from skyspot.formats.text import (
+    BadLabel,
+    is_set,
+    numbers,
+    read_bytes,
+    spell,
+    turned_corners,
+    with_rotation,
+    write_lines,
+)
 from skyspot.geometry import Flag
 
 MAX_DEPTH = 100
@@ -75,16 +83,15 @@ def _read_xml(path: Path) -> Element:
 def _parse(element: Element, oriented: bool) -> Label:
     upright, turned = element.find("bndbox"), element.find("robndbox")
     if upright is not None and (turned is None or not oriented):
-        points = _numbers(upright, BOX)
+        attributes = element.find("attributes")
+        rotation = None if attributes is None else attributes.findtext("attribute[name='rotation']/value")
+        points = with_rotation(_numbers(upright, BOX), rotation)
     elif turned is None:
         raise BadLabel("the object has neither <bndbox> nor <robndbox>. Give it one.")
     elif turned.find("cx") is None:
         points = _numbers(turned, CORNERS)
     else:
-        x, y, width, height, angle = _numbers(turned, TURNED_BOX)
-        along = complex(math.cos(angle), math.sin(angle))  # radians, clockwise in the image
-        offsets = [complex(a * width, b * height) / 2 * along for a, b in ((-1, -1), (1, -1), (1, 1), (-1, 1))]
-        points = [value for offset in offsets for value in (x + offset.real, y + offset.imag)]
+        points = turned_corners(*_numbers(turned, TURNED_BOX))
     flags = Flag.DIFFICULT if is_set(element.findtext("difficult")) else 0
     return Label(element.findtext("name", "").strip(), points, flags)
 

@@ -1,7 +1,9 @@
 """YOLO: a text file for each image, with lines of a class index and then a box or corners, as fractions."""
 
 import logging
+import os
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,8 @@ import yaml
 
 from skyspot.errors import SkyspotError
 from skyspot.formats.classes import MAX_CLASSES
-from skyspot.formats.dataset import SPLITS, LabelledImage
-from skyspot.formats.folders import files_below, first_split, named_images
+from skyspot.formats.dataset import SPLITS, LabelledImage, usual_spelling
+from skyspot.formats.folders import files_below, first_split, named_images, split_named
 from skyspot.formats.label_files import with_stems
 from skyspot.formats.names import ImageFile
 from skyspot.formats.sheet import Label, Sheet
@@ -22,7 +24,7 @@ from skyspot.imagery import IMAGE_SUFFIXES
 log = logging.getLogger(__name__)
 
 YAML_SUFFIXES = (".yaml", ".yml")
-NAME_FILES = ("classes.txt", "obj.names", "classes.names", "data.yaml")
+NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "data.yaml")
 LARGEST_FRACTION = 2  # corners may lie outside the image, but a label in pixels lies much further out
 
 
@@ -51,9 +53,9 @@ def listed_images(path: Path) -> list[ImageFile]:
     indices: dict[Path, int] = {}
     members: dict[str, list[int]] = {split: [] for split in SPLITS}
     for split in SPLITS:
-        entries = settings.get(split) or settings.get("valid" if split == "val" else split) or []
+        entries = settings.get(split) or []
         for entry in entries if isinstance(entries, list) else [entries]:
-            source = _locate(entry, path, settings.get("path") or ".")
+            source = _locate_split(str(entry), path, settings.get("path"))
             if source is None and split == "test":
                 log.warning(f"{path}: the test images, {entry}, are not there.")
             elif source is None:
@@ -88,7 +90,7 @@ def write_settings(path: Path, classes: Sequence[str], folders: dict[str, str]) 
 
 def _parse(line: str, image: LabelledImage, classes: Sequence[str]) -> Label:
     index, *values = numbers(line.split())
-    if len(values) in (5, 9):  # a score, as saved predictions have
+    if len(values) in (5, 9) and 0 <= values[-1] <= 1:  # a score, as saved predictions have, and not an angle
         values.pop()
     if len(values) < 4 or len(values) % 2:
         raise BadLabel(f"{len(line.split())} fields, where YOLO has 5, or 9 if oriented. Write class x y width height.")
@@ -118,8 +120,8 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         raise SkyspotError(f"{path} {TOO_DEEP}") from None
     if not isinstance(settings, dict):
         raise SkyspotError(f"{path} is not a YOLO data file. It needs `train`, `val` and `names`.")
-    settings = {key.lower(): value for key, value in settings.items() if value not in ("null", "~")}
-    for key in (*SPLITS, "valid", "path", "names"):
+    settings = {usual_spelling(key): value for key, value in settings.items() if value not in ("", "null", "~")}
+    for key in (*SPLITS, "path", "names"):
         value = settings.get(key, "")
         if not all(isinstance(item, str) for item in (value.values() if isinstance(value, dict) else value)):
             raise SkyspotError(f"{path}: `{key}` is nested too deeply. Give it text, or a plain list.")
@@ -140,20 +142,28 @@ def _class_names(path: Path) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _locate(entry: object, settings_file: Path, base: object) -> Path | None:
-    """Files that are shared often keep a `path`, or a leading `../`, that held only on their author's machine."""
-    folder = settings_file.parent
-    relative, root = (str(text).strip().replace("\\", "/") for text in (entry, base))
-    candidates = (folder / root / relative, folder / relative.removeprefix("../"), folder.parent / root / relative)
-    return next((path for path in candidates if path.exists()), None)
+def _locate_split(entry: str, settings_file: Path, base: object) -> Path | None:
+    folder, root = settings_file.parent, str(base or ".").strip().replace("\\", "/")
+    # Roboflow writes `../train/images` for a folder beside the file, and another data set may lie at that very path.
+    if not base and (beside := folder / entry.removeprefix("../")).exists():
+        return beside
+    return _locate(entry, (folder / root, folder, folder.parent / root))
+
+
+def _locate(written: str, folders: Sequence[Path]) -> Path | None:
+    """A path may begin with folders that only its author's machine had. Those are dropped, unless they name a split."""
+    parts = written.strip().replace("\\", "/").rstrip("/").split("/")
+    droppable = list(takewhile(lambda part: not split_named(part), parts[:-1]))
+    candidates = (folder / "/".join(parts[start:]) for start in range(len(droppable) + 1) for folder in folders)
+    return next(filter(os.path.exists, candidates), None)
 
 
 def _images_of(source: Path, settings_file: Path) -> list[Path]:
     if source.is_dir():
         return files_below(source, IMAGE_SUFFIXES)
-    images = []
+    images, folders = [], [folder for path in (source, settings_file) for folder in (path.parent, path.parent.parent)]
     for place, line in read_lines(source):
-        if (image := _locate(line, source, ".") or _locate(line, settings_file, ".")) is None:
+        if (image := _locate(line, folders)) is None:
             raise SkyspotError(f"{place}: there is no image {line}. Correct the line, or remove it.")
         images.append(image)
     return images

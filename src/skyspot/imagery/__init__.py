@@ -1,6 +1,6 @@
 """Imagery of any size and kind, read window by window, and brought to the form that a model expects."""
 
-from skyspot.imagery.footprint import valid_area, valid_footprint
+from skyspot.imagery.footprint import valid_area
 from skyspot.imagery.georeference import Georeference
 from skyspot.imagery.opening import Source, image_size, open_scene
 from skyspot.imagery.profile import InputProfile, fit_input
@@ -31,6 +31,5 @@ __all__ = [
     "open_scene",
     "tile_grid",
     "valid_area",
-    "valid_footprint",
     "without_secrets",
 ]

@@ -3,7 +3,7 @@
 import numpy as np
 import shapely
 
-from skyspot.imagery.raster import Raster, Tile
+from skyspot.imagery.raster import Tile
 
 CELL_PX = 8
 """The edge of the data is traced on a grid this coarse, which is fixed to the raster so that tiles agree."""
@@ -19,12 +19,6 @@ def valid_area(tile: Tile) -> shapely.Geometry:
     rows, columns = np.nonzero(np.diff(cells, axis=1, prepend=False, append=False))  # each run's start, then its end
     runs = shapely.box(xs[columns[::2]], ys[rows[::2]], xs[columns[1::2]], ys[rows[::2] + 1])
     return shapely.union_all(runs).simplify(0) if len(runs) else shapely.Polygon()
-
-
-def valid_footprint(raster: Raster) -> shapely.Geometry:
-    """The valid part of a whole raster, in its pixels. Reads all that is stored: during a scan, use `valid_area`."""
-    areas = [valid_area(raster.read(piece)) for piece in raster.pieces(raster.extent) if not raster.is_empty(piece)]
-    return shapely.union_all(areas).simplify(0)
 
 
 def _cell_edges(start: int, length: int) -> np.ndarray:

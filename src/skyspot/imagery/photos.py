@@ -66,9 +66,8 @@ def photo_scene(path: Path, name: str, bands: Sequence[int] | None) -> Scene | N
 
         def decode(mode: str) -> np.ndarray:
             with _decoding(name):
-                if (
-                    flags is not None
-                ):  # OpenCV gives the same pixels with no copy. Where it gives none, Pillow says why.
+                # OpenCV gives the same pixels with no copy. Where it gives none, Pillow says why.
+                if flags is not None:
                     pixels = cv2.imdecode(np.fromfile(path, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
                     if pixels is not None:
                         return np.atleast_3d(pixels)

@@ -80,6 +80,10 @@ def fit_input(scenes: Iterable[Scene]) -> InputProfile:
             raise SkyspotError(f"{', '.join(examples.values())}: no pixel is valid. Check the nodata value and mask.")
         low, high = value_range(values)
     gsd_m = _shared_resolution(resolutions)
+    if gsd_m and (unknown := types.total() - len(resolutions)):
+        log.warning(
+            "Images that state no resolution (%d) are taken to be at %.3g m; --gsd gives another.", unknown, gsd_m
+        )
     gsd_range_m = None if gsd_m is None else (gsd_m / GSD_TOLERANCE, gsd_m * GSD_TOLERANCE)
     return InputProfile(names, dtype, tuple(low.tolist()), tuple(high.tolist()), 1.0, gsd_m, gsd_range_m)
 
