@@ -32,5 +32,5 @@ def replacing(path: Path) -> Iterator[Path]:
                 written.replace(path.parent / written.name)
     except OSError as error:
         raise SkyspotError(
-            f"{path} could not be written: {error.strerror or error}. Check the path, its permissions and the free space."
+            f"{path} could not be written: {error.strerror or error}. Check the path, its permissions and free space."
         ) from error

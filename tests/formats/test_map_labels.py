@@ -10,6 +10,7 @@ from rasters import north_up, write_raster
 from skyspot.errors import SkyspotError
 from skyspot.formats.results import read_detections
 from skyspot.formats.splits import split_dataset
+from skyspot.formats.vector import read_layer
 from skyspot.formats.writing import SceneReport, open_writer
 from skyspot.geometry import Detections, Flag
 from skyspot.imagery import open_scene
@@ -204,3 +205,10 @@ def test_a_column_that_only_looks_like_one_of_images_can_be_disregarded(scene, t
     with pytest.raises(SkyspotError, match="--image-column none"):
         read(scene, labels=merged)
     assert read(scene, labels=merged, image_column="none").target_count == 2
+
+
+def test_the_table_of_scenes_is_not_taken_for_the_labels_when_it_comes_first(tmp_path):
+    path = tmp_path / "found.gpkg"
+    for layer, side in (("scenes", 100), ("detections", 5)):
+        geopandas.GeoDataFrame(geometry=[shapely.box(0, 0, side, side)], crs=32633).to_file(path, layer=layer)
+    assert read_layer(path)[1][0].area == 25

@@ -12,6 +12,7 @@ from models import tiny_info, tiny_input, tiny_network
 from skyspot.errors import SkyspotError
 from skyspot.inference.onnx_file import read_onnx
 from skyspot.inference.openvino_runtime import OpenVinoRuntime
+from skyspot.nn.blocks import BLOCKS
 from skyspot.nn.export import export_onnx, restamp
 from skyspot.nn.network import Network
 from skyspot.nn.quantization import quantize_onnx
@@ -117,6 +118,15 @@ def test_exports_are_standard_onnx(exports, name):
     model = onnx.load(exports / name)
     onnx.checker.check_model(model, full_check=True)
     assert {node.domain for node in model.graph.node} == {""}
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_every_block_can_be_put_in_8_bits(tmp_path, block):
+    info = tiny_info()
+    info = tiny_info(architecture=info.architecture.changed({"neck_block": block, "activation": "mish"}))
+    export_onnx(tiny_network(info), info, tmp_path / "float.onnx")
+    quantize_onnx(tmp_path / "float.onnx", [noise(64, 96)], info, tmp_path / "int8.onnx")
+    assert np.isfinite(OpenVinoRuntime(tmp_path / "int8.onnx")(noise(96, 128))[1]).all()
 
 
 def test_the_8_bit_export_is_small_and_close_to_float(exports):

@@ -29,7 +29,7 @@ def write_scene(path: Path, side_px: int, seed: int) -> Detections:
         center = corner + CELL_PX / 2 + rng.uniform(-10, 10, 2)
         above_sea = height[int(center[1]), int(center[0])]
         if abs(above_sea) > 0.15 and rng.random() < 0.2:
-            labels.append(0 if above_sea < 0 else rng.integers(1, 3))
+            labels.append(0 if above_sea < 0 else int(rng.integers(1, 3)))
             outlines.append(_draw_object(pixels, CLASSES[labels[-1]], center, rng))
     pixels = (cv2.GaussianBlur(pixels, (0, 0), 0.6) + rng.normal(0, 4, pixels.shape)).clip(0, 255).astype(np.uint8)
 

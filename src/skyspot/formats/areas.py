@@ -9,6 +9,7 @@ import numpy as np
 import shapely
 
 from skyspot.errors import SkyspotError
+from skyspot.formats.layers.geopackage import split_layer
 from skyspot.formats.placing import Overlay, only_finite
 from skyspot.formats.sheet import Sheet
 from skyspot.formats.vector import read_layer
@@ -73,8 +74,7 @@ def _surroundings(labels: Detections) -> shapely.Geometry:
 
 def read_areas(path: Path, headers: Sequence[SceneHeader]) -> list[shapely.Geometry | None]:
     """The part of each scene that a layer's polygons cover, in scene pixels. It may be empty; None is all of it."""
-    file, _, layer = path.name.rpartition(":")  # found.gpkg:reviewed
-    _, shapes, crs = read_layer(path.with_name(file), layer) if file and not path.exists() else read_layer(path)
+    _, shapes, crs = read_layer(*split_layer(path))
     shapes = only_finite(shapes)
     shapes = shapely.make_valid(shapes[shapely.get_dimensions(shapes) == 2], method="structure", keep_collapsed=False)
     if not shapely.area(shapes).sum():

@@ -41,6 +41,8 @@ def read_layer(path: Path, layer: str | None = None) -> tuple[Table, np.ndarray,
             frame = geopandas.read_parquet(path).reset_index(drop=True)
         else:
             layers = [name for name, kind in pyogrio.list_layers(path) if kind]
+            # A GIS that saves the detections again lists them last.
+            layers.sort(key=lambda name: name == scenes.LAYER_NAME)
             if not layers or layer not in (None, *layers):
                 wanted = f"layer '{layer}'" if layer else "layer of shapes"
                 raise SkyspotError(f"{path} has no {wanted}. Its layers are: {listed(layers) or 'none'}.")

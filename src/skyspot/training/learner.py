@@ -32,9 +32,7 @@ class Learner:
         self._criterion = build_criterion(self.network)
         self._optimizer = _build_optimizer(self.network, recipe, pretrained)
         self._moving, self._averaged = _changing_tensors(self.network), _changing_tensors(self.average)
-        self._counters = [
-            [b for b in net.buffers() if not b.is_floating_point()] for net in (self.average, self.network)
-        ]
+        self._counts, self._averaged_counts = _counters(self.network), _counters(self.average)
         norms = (layer for layer in self.network.modules() if isinstance(layer, nn.BatchNorm2d))
         self._norm_momenta = {norm: norm.momentum or 0.0 for norm in norms}
         self._batches_before = self._count_batches_before()
@@ -103,7 +101,7 @@ class Learner:
         updates = self.step // self.recipe.accumulate
         decay = self.recipe.ema_decay * (1 - math.exp(-updates / self.recipe.ema_ramp_steps))
         torch._foreach_lerp_(self._averaged, self._moving, 1 - decay)
-        torch._foreach_copy_(*self._counters)
+        torch._foreach_copy_(self._averaged_counts, self._counts)
 
     @torch.no_grad()
     def _skip(self, crops: Sequence[Crop]) -> None:
@@ -136,6 +134,10 @@ def _build_optimizer(network: Network, recipe: Recipe, pretrained: bool) -> torc
 def _changing_tensors(network: Network) -> list[Tensor]:
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     return [*parameters, *(buffer for buffer in network.buffers() if buffer.is_floating_point())]
+
+
+def _counters(network: Network) -> list[Tensor]:
+    return [buffer for buffer in network.buffers() if not buffer.is_floating_point()]
 
 
 def _to_tensors(crops: Sequence[Crop], device: torch.device) -> tuple[Tensor, Targets]:
