@@ -61,6 +61,9 @@ class ImageNames:
             found, fit = _longest_ending(self._exact, parts)
             if len(found) != 1:
                 found, fit = _longest_ending(self._loose, _loosened(parts))
+            if len(found) > 1 and isinstance(place, Path):  # train/labels.csv means the images in train/
+                folder = place.absolute().parent
+                found = [index for index in found if folder in self._files[index].path.absolute().parents] or found
             if len(found) > 1:
                 raise SkyspotError(
                     f"{place}: '{written}' could be {listed(self._files[index].name for index in found)}. "

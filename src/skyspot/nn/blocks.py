@@ -40,6 +40,8 @@ class TurnedFilter(nn.Module):
     """
 
     bands: Tensor
+    fixed_kernel: Tensor | None
+    fixed_bias: Tensor | None
 
     def __init__(self, channels: int, along_rows: bool):
         super().__init__()
@@ -49,13 +51,21 @@ class TurnedFilter(nn.Module):
         index = torch.arange(channels)
         bands = torch.stack([index[None] == index[:, None] + offset for offset in (-1, 0, 1)])
         self.register_buffer("bands", bands[..., None].float(), persistent=False)  # (3, outputs, inputs, 1)
+        self.register_buffer("fixed_kernel", None)
+        self.register_buffer("fixed_bias", None)
 
     def forward(self, x: Tensor) -> Tensor:
+        kernel, bias = self._spread() if self.fixed_kernel is None else (self.fixed_kernel, self.fixed_bias)
+        return F.conv2d(x, kernel, bias, padding=(1, 0) if self.along_rows else (0, 1))
+
+    def fused(self) -> nn.Module:
+        """Spread the weights once, so that an export holds a plain convolution, which can be put in 8 bits."""
+        self.fixed_kernel, self.fixed_bias = self._spread()
+        return self
+
+    def _spread(self) -> tuple[Tensor, Tensor]:
         kernel = (self.bands * self.weight[:, None, None]).sum(0) + F.pad(self.bands[1], (1, 1))  # f, and + X
-        bias = self.bias.expand(kernel.shape[0])
-        if self.along_rows:
-            return F.conv2d(x, kernel[:, :, :, None], bias, padding=(1, 0))
-        return F.conv2d(x, kernel[:, :, None, :], bias, padding=(0, 1))
+        return kernel.unsqueeze(3 if self.along_rows else 2), self.bias.repeat(len(kernel))
 
 
 class CTA(nn.Module):
