@@ -2,6 +2,7 @@ import csv
 
 import numpy as np
 import pytest
+from affine import Affine
 from blobs import blob_detector, paint, scattered
 from PIL import Image
 from rasters import north_up, write_raster
@@ -29,14 +30,19 @@ def test_each_of_a_tight_row_is_found_once(tmp_path, options):
     assert best_ious(MOORED, found).min() > 0.8
 
 
-def test_a_layer_has_length_width_and_bearing(tmp_path):
+@pytest.mark.parametrize(
+    ("turn", "bearing"),
+    [(Affine.identity(), 120), (Affine.rotation(20), 140), (Affine.scale(1, -1), 60), (Affine.rotation(180), 120)],
+    ids=["north up", "rotated", "south up", "upside down"],
+)
+def test_a_layer_has_length_width_and_bearing(tmp_path, turn, bearing):
     import geopandas
 
     pixels = paint_turned(200, 200, corners_of([(100, 100, 120, 40, 30)]))
-    write_raster(tmp_path / "port.tif", pixels, transform=north_up(0.5))
+    write_raster(tmp_path / "port.tif", pixels, transform=north_up(0.5) @ turn)
     turned_detector(tmp_path).detect_to(tmp_path / "port.tif", tmp_path / "ships.gpkg")
     [ship] = geopandas.read_file(tmp_path / "ships.gpkg", layer="detections").itertuples()
-    assert (ship.length_m, ship.width_m, ship.bearing) == pytest.approx((60, 20, 120), abs=1.5)
+    assert (ship.length_m, ship.width_m, ship.bearing) == pytest.approx((60, 20, bearing), abs=1.5)
     assert ship.geometry.area == pytest.approx(1200, rel=0.03)
 
 
@@ -47,17 +53,30 @@ def test_nothing_found_is_still_an_oriented_output(tmp_path):
     assert {dota.task_of(path) for path in (tmp_path / "task").iterdir()} == {1}
 
 
-def test_a_dota_submission_has_every_class_and_scores_full_marks(tmp_path):
+@pytest.mark.parametrize("tiling", [{}, {"tile_px": 128, "overlap_px": 96}], ids=["one tile", "seen in several tiles"])
+def test_a_dota_submission_has_every_class_and_scores_full_marks(tmp_path, tiling):
     image = save(paint_turned(320, 200, MOORED), tmp_path / "images" / "P0001.png")
     (tmp_path / "labelTxt").mkdir()
     lines = [f"{' '.join(map(str, points.flat))} ship 0" for points in MOORED]
     (tmp_path / "labelTxt" / "P0001.txt").write_text("\n".join(lines))
     out = tmp_path.with_name(f"{tmp_path.name}-submission")
-    assert turned_detector(tmp_path).detect_to(image, out, to="dota").min_score == SCORING_FLOOR
+    assert turned_detector(tmp_path).detect_to(image, out, to="dota", **tiling).min_score == SCORING_FLOOR
     assert {path.name for path in out.iterdir()} == {f"Task1_{name}.txt" for name in dota.FIRST_VERSION_CLASSES}
     rows = [line.split(" ") for line in (out / "Task1_ship.txt").read_text().splitlines()]
     assert {(row[0], len(row)) for row in rows} == {("P0001", 10)}
-    assert skyspot.evaluate(tmp_path, detections=out, protocol="dota", oriented=True).scores.map50 == pytest.approx(1)
+    ships = skyspot.evaluate(tmp_path, detections=out, protocol="dota", oriented=True).scores.classes["ship"]
+    assert (ships.ap50, ships.hits, ships.false_alarms) == (pytest.approx(1), len(MOORED), 0)
+
+
+@pytest.mark.parametrize(("second", "scenes"), [("P2", {"P1", "P2"}), ("P1", {"part1/P1", "part2/P1"})])
+def test_a_submission_names_folders_only_where_they_tell_images_apart(tmp_path, second, scenes):
+    images = [
+        save(paint(64, 64, [(9, 9, 30, 30)]), tmp_path / f"{name}.png") for name in ("part1/P1", f"part2/{second}")
+    ]
+    for to in ("dota", "visdrone"):
+        blob_detector(tmp_path, classes=("car", "van")).detect_to(images, tmp_path / to, to=to)
+    assert {line.split()[0] for line in (tmp_path / "dota" / "Task2_car.txt").read_text().splitlines()} == scenes
+    assert set((tmp_path / "visdrone").rglob("*.txt")) == {tmp_path / "visdrone" / f"{name}.txt" for name in scenes}
 
 
 def test_a_visdrone_submission_has_a_sorted_file_for_every_image(tmp_path):

@@ -36,9 +36,52 @@ def test_submissions_read_back(folder, tmp_path, module, oriented):
         assert (back.scores.tolist(), back.labels.tolist()) == ([0.75, 0.5], [0, 1])
 
 
-def test_a_dota_submission_has_a_file_for_every_official_class(tmp_path):
-    dota.write([], ["ship"], tmp_path, scored=True)
-    assert len(list(tmp_path.glob("Task2_*.txt"))) == 15
+@pytest.mark.parametrize(
+    ("name", "official", "count"),
+    [
+        ("ship", "ship", 15),
+        ("Small_Vehicle", "small-vehicle", 15),
+        ("container crane", "container-crane", 16),
+        ("helipad", "helipad", 18),
+    ],
+)
+def test_a_dota_submission_has_a_file_for_every_official_class(tmp_path, name, official, count):
+    image = LabelledImage("P1.png", tmp_path / "P1.png", 100, 80, Detections([[1, 2, 3, 4]]))
+    dota.write([image], [name], tmp_path, scored=True)
+    assert {path.name for path in tmp_path.iterdir()} == {f"Task2_{name}.txt" for name in dota.CLASSES[:count]}
+    assert (tmp_path / f"Task2_{official}.txt").read_text() == "P1 1.000000 1 2 3 4\n"
+
+
+def test_two_dota_submissions_are_not_pooled(folder, tmp_path):
+    write_files(tmp_path / "runs", {f"{run}/Task2_car.txt": "a/1 0.9 1 1 9 9" for run in ("old", "new")})
+    with pytest.raises(SkyspotError, match="results for the same class"):
+        read_detections(tmp_path / "runs", read(folder))
+
+
+def test_corners_out_of_order_are_named_in_results_and_in_labels(tmp_path, caplog):
+    crossed = "10 10 50 11 10 30 51 30"
+    files = {"images/P1.png": None, "labelTxt/P1.txt": f"{crossed} ship 0\n10 10 50 10 50 30 10 30 ship 0"}
+    dataset = read(write_files(tmp_path / "set", files), oriented=True)
+    assert "so that their edges cross: 1 " in caplog.text
+    read_detections(write_files(tmp_path / "task", {"Task1_ship.txt": f"P1 0.9 {crossed}"}), dataset)
+    assert "overlap little or nothing: 1, such as one in" in caplog.text
+
+
+@pytest.mark.parametrize(("names", "warned"), [(["train/a", "val/b"], True), (["val/b", "val/c"], False)])
+def test_results_for_only_part_of_a_split_are_noticed(tmp_path, caplog, names, warned):
+    images = dict.fromkeys(["train/a.jpg", "val/b.jpg", "val/c.jpg"])
+    labels = "image,class,xmin,ymin,xmax,ymax\n" + "".join(
+        f"{name},car,{x},1,50,9\n" for name in images for x in range(11)
+    )
+    dataset = read(write_files(tmp_path / "set", images | {"labels.csv": labels}))
+    write_files(tmp_path, {"r.csv": HEADER + "".join(f"{name},car,0.9,1,1,9,9\n" for name in names)})
+    read_detections(tmp_path / "r.csv", dataset)
+    assert ("has no detections for" in caplog.text) == warned
+
+
+def test_finding_none_of_the_chosen_classes_is_a_result(folder, tmp_path):
+    write_files(tmp_path, {"r.csv": f"{HEADER}a/1.jpg,car,0.9,1,1,9,9"})
+    assert not any(read_detections(tmp_path / "r.csv", read(folder, classes=("van",))).values())
 
 
 def test_coco_results_use_the_labels_ids(folder, tmp_path):

@@ -4,7 +4,7 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skyspot.geometry.polygons import polygon_areas, polygon_iou, rectangle_corners, smallest_rectangles
+from skyspot.geometry.polygons import crosses_itself, polygon_areas, polygon_iou, rectangle_corners, smallest_rectangles
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -90,3 +90,9 @@ def test_the_smallest_rectangle_holds_its_points_and_is_as_small_as_shapelys(see
     found, hulls = shapely.polygons(rectangle_corners(smallest_rectangles(points))), shapely.multipoints(points)
     assert shapely.covers(shapely.buffer(found, 1e-6), hulls).all()
     np.testing.assert_allclose(shapely.area(found), shapely.area(shapely.oriented_envelope(hulls)), rtol=1e-6)
+
+
+@given(seeds)
+def test_shapes_cross_themselves_where_shapely_says_so(seed):
+    corners = np.random.default_rng(seed).uniform(0, 30, (100, 4, 2))
+    np.testing.assert_array_equal(crosses_itself(corners), ~shapely.is_valid(shapely.polygons(corners)))

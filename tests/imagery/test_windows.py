@@ -12,6 +12,11 @@ def test_the_last_tile_moves_back_to_the_edge():
     assert grid.rows() == [[Window(0, 0, 1024, 700), Window(824, 0, 1024, 700), Window(1476, 0, 1024, 700)]]
 
 
+@pytest.mark.parametrize(("length", "origins"), [(4000, [0, 819, 1638, 2457, 2976]), (1024, [0]), (1025, [0, 1])])
+def test_origins_are_those_of_the_dota_kit(length, origins):
+    assert list(tile_grid(length, 1024, 1024, 205).xs) == origins
+
+
 @given(st.integers(1, 200), st.integers(1, 200), st.integers(8, 90), st.floats(0, 0.8))
 def test_a_grid_covers_the_raster_with_at_least_the_overlap(width, height, tile_px, share):
     overlap_px = int(tile_px * share)

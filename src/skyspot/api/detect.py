@@ -9,6 +9,7 @@ from skyspot.api.result import Result
 from skyspot.api.resuming import digest
 from skyspot.api.search import Search, areas_to_scan
 from skyspot.errors import SkyspotError
+from skyspot.formats.layers.label_files import SUBMISSION_FORMATS
 from skyspot.formats.writing import check_output, output_format
 from skyspot.imagery import Source, find_sources, open_scene
 from skyspot.inference.finder import Finder
@@ -17,8 +18,6 @@ from skyspot.inference.scan import Predict, gather, scan_rows
 from skyspot.inference.workers import finish_in_order
 from skyspot.progress import Progress, silent
 from skyspot.spec.metadata import ModelInfo
-
-SUBMISSION_FORMATS = ("dota", "visdrone")
 
 
 class Detector:

@@ -15,7 +15,7 @@ from skyspot.formats.classes import choose_classes, written_names
 from skyspot.formats.dataset import NOT_KEPT, Dataset, LabelledImage
 from skyspot.formats.sheet import Label, Sheet
 from skyspot.geometry import NO_CLASS, Detections, Flag, box_areas, boxes_around, clip_boxes
-from skyspot.geometry.polygons import polygon_areas
+from skyspot.geometry.polygons import crosses_itself, polygon_areas
 
 log = logging.getLogger(__name__)
 
@@ -178,6 +178,10 @@ def _check_places(sheet: Sheet, objects: Detections, owners: np.ndarray) -> np.n
     rows = np.ascontiguousarray(np.column_stack([owners, objects.labels, objects.outlines.reshape(-1, 8)]))
     repeated[np.unique(rows.view(f"V{rows[0].nbytes}"), return_index=True)[1]] = False
     _note(sheet, "Labels with no area, left out", empty)
+    if objects.corners is not None:
+        _note(
+            sheet, "Labels whose corners are out of order, so that their edges cross", crosses_itself(objects.corners)
+        )
     _note(sheet, "Labels outside their image, left out", outside)
     _note(sheet, "Labels that reach past their image's edge, kept", kept & (np.abs(shown - boxes) > 0.5).any(axis=1))
     _note(sheet, "Labels that repeat another exactly, kept", repeated)

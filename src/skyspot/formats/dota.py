@@ -10,6 +10,7 @@ import numpy as np
 from skyspot.errors import SkyspotError
 from skyspot.formats.dataset import LabelledImage
 from skyspot.formats.label_files import class_names, with_stems
+from skyspot.formats.names import plain
 from skyspot.formats.sheet import Label, Sheet
 from skyspot.formats.text import BadLabel, is_set, numbers, read_lines, spell, write_lines
 from skyspot.geometry import Flag
@@ -20,6 +21,7 @@ CLASSES = (
     "helicopter", "container-crane", "airport", "helipad",
 )  # fmt: skip
 FIRST_VERSION_CLASSES = CLASSES[:15]
+VERSIONS = (FIRST_VERSION_CLASSES, CLASSES[:16], CLASSES)  # 1.0, 1.5 and 2.0
 HEADER = re.compile(r"(imagesource|gsd|acquisition dates?)\s*:\s*(.*)", re.IGNORECASE)
 
 
@@ -40,8 +42,15 @@ def task_of(path: Path) -> int | None:
 
 
 def read_results(sheet: Sheet, files: Sequence[Path]) -> None:
+    """Read one task's files."""
+    seen: dict[str, Path] = {}
     for path in files:
         name = path.stem.partition("_")[2]
+        if seen.setdefault(name, path) != path:
+            raise SkyspotError(
+                f"{seen[name]} and {path} are results for the same class, and would be scored as one. "
+                "Give a folder that holds one submission."
+            )
         count = 9 if task_of(path) == 1 else 5
         rows = [(place, line.rsplit(maxsplit=count)) for place, line in read_lines(path)]
         owners = sheet.names.match((unquote(fields[0]) for _, fields in rows), path)
@@ -73,8 +82,12 @@ def write(images: Iterable[LabelledImage], classes: Sequence[str], out: Path, *,
 
 
 def _write_results(images: Iterable[LabelledImage], words: list[str], out: Path) -> None:
-    # The official scorer wants a file for each of its classes, even an empty one.
-    required = FIRST_VERSION_CLASSES if set(words) <= set(CLASSES) else ()
+    # The official scorer wants a file for each of its classes, in its own spelling, even an empty one.
+    official = {plain(name): name for name in CLASSES}
+    respelt = [official.get(plain(word), word) for word in words]
+    required = next((version for version in VERSIONS if set(respelt) <= set(version)), ())
+    if required and len(set(respelt)) == len(words):
+        words = respelt
     names = [_escaped(word, r'[%/\\:*?"<>|\x00-\x1f]') for word in (*words, *required)]
     task = 2
     for stem, image in with_stems(images):

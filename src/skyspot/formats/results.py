@@ -17,8 +17,12 @@ from skyspot.formats.options import ReadOptions
 from skyspot.formats.sheet import Sheet
 from skyspot.formats.text import check_file, listed
 from skyspot.geometry import Detections, boxes_around
+from skyspot.geometry.polygons import crosses_itself
 
 log = logging.getLogger(__name__)
+
+# A detector may well miss everything in this share of the images, or in images that hold this many objects in all.
+USUAL_BLANK_SHARE, USUAL_BLANK_OBJECTS = 0.1, 10
 
 
 def read_detections(path: str | Path, dataset: Dataset) -> dict[str, Detections]:
@@ -26,8 +30,7 @@ def read_detections(path: str | Path, dataset: Dataset) -> dict[str, Detections]
 
     They keep their corners only if the data set is oriented.
     """
-    path = Path(path)
-    oriented = any(image.objects.corners is not None for image in dataset.images)
+    path, oriented = Path(path), dataset.oriented
     options = ReadOptions(
         oriented=oriented, point_size=f"{_typical_size_px(dataset):.3f}px" if dataset.points else None
     )
@@ -51,6 +54,12 @@ def read_detections(path: str | Path, dataset: Dataset) -> dict[str, Detections]
     objects = objects.replace(
         boxes=objects.boxes if corners is None else boxes_around(corners), corners=corners, labels=labels
     )
+    if corners is not None and (crossed := crosses_itself(corners)).any():
+        log.warning(
+            f"{path}: detections whose edges cross, so that they overlap little or nothing: {crossed.sum():,}, such "
+            f"as one in {files[owners[crossed][0]].name}. Write the corners in order around the edge."
+        )
+    _warn_of_blank_images(dataset, set(owners.tolist()), path)
     parts = by_image(objects[labels >= 0], owners[labels >= 0], range(len(files)))
     return {files[index].name: part for index, part in parts.items()}
 
@@ -76,6 +85,18 @@ def _read(sheet: Sheet, path: Path, dataset: Dataset) -> None:
         (csv_labels if name == "csv" else vector).read(sheet, [path])
 
 
+def _warn_of_blank_images(dataset: Dataset, covered: set[int], path: Path) -> None:
+    """Results for only some of a split's images look just like poor recall."""
+    splits = {dataset.images[index].split for index in covered}
+    due = {index: image for index, image in enumerate(dataset.images) if image.split in splits and image.target_count}
+    blank = {image.name: image.target_count for index, image in due.items() if index not in covered}
+    if len(blank) > USUAL_BLANK_SHARE * len(due) and sum(blank.values()) > USUAL_BLANK_OBJECTS:
+        log.warning(
+            f"{path} has no detections for {len(blank):,} of {len(due):,} images with objects ({listed(blank, 3)}). "
+            "Where those are scored, their objects count as missed. Check that they were scanned."
+        )
+
+
 def _class_indices(names: list[str], dataset: Dataset, path: Path) -> np.ndarray:
     """Each detection's index among the data set's classes, or -1."""
     exact = {**dataset.aliases, **{name: index for index, name in enumerate(dataset.classes)}}
@@ -83,13 +104,13 @@ def _class_indices(names: list[str], dataset: Dataset, path: Path) -> np.ndarray
     counts = Counter(names)
     indices = {name: exact.get(name, loose.get(plain(name), -1)) for name in counts}
     unknown = listed(f"'{name}' ({count:,})" for name, count in counts.items() if indices[name] < 0)
-    if unknown and max(indices.values()) < 0:
+    if unknown and max(indices.values()) < 0 and set(map(plain, counts)).isdisjoint(map(plain, dataset.written)):
         raise SkyspotError(
             f"{path}: its classes, {unknown}, are not those of the labels, {listed(dataset.classes)}. "
             "Give the labels the same names with --rename."
         )
     if unknown:
-        log.warning(f"{path}: detections of classes that the labels do not have are left out: {unknown}.")
+        log.warning(f"{path}: detections of classes that are not scored are left out: {unknown}.")
     return np.array([indices[name] for name in names], int)
 
 

@@ -17,6 +17,14 @@ def polygon_areas(polygons: np.ndarray) -> np.ndarray:
     return np.abs((x * np.roll(y, -1, axis=-1) - y * np.roll(x, -1, axis=-1)).sum(axis=-1)) / 2
 
 
+def crosses_itself(corners: np.ndarray) -> np.ndarray:
+    """(N,) whether (N, 4, 2) corners are out of order, so that two edges cross: such a shape turns twice each way."""
+    points = corners[..., 0] + 1j * corners[..., 1]
+    edges = np.roll(points, -1, axis=1) - points
+    turns = (edges.conj() * np.roll(edges, -1, axis=1)).imag
+    return ((turns > _ROUNDING).sum(axis=1) == 2) & ((turns < -_ROUNDING).sum(axis=1) == 2)
+
+
 def polygon_intersections(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The area that `a` and `b` share. They have the same number of corners, and broadcast against each other."""
     a, b = np.broadcast_arrays(a, b)

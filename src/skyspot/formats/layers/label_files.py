@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from importlib import import_module
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from skyspot.formats.dataset import LabelledImage
 from skyspot.formats.label_files import with_stems
@@ -11,10 +11,16 @@ from skyspot.formats.layers.table import Layer
 from skyspot.geometry import Detections
 from skyspot.imagery import SceneHeader
 
+SUBMISSION_FORMATS = ("dota", "visdrone")
+
 
 def write(layer: Layer, path: Path, format_name: str) -> None:
     scored = layer.contents.scored and format_name != "yolo"  # labelling tools reject a line with a sixth field
-    import_module(f"skyspot.formats.{format_name}").write(_images(layer), layer.contents.classes, path, scored=scored)
+    # A benchmark's server knows an image by its stem alone. Folders stay only where they tell images apart.
+    stems = {PurePosixPath(scene.header.name).stem.casefold() for scene in layer.spool.scenes}
+    bare = scored and format_name in SUBMISSION_FORMATS and len(stems) == len(layer.spool.scenes)
+    images = _images(layer, bare)
+    import_module(f"skyspot.formats.{format_name}").write(images, layer.contents.classes, path, scored=scored)
 
 
 def check_classes(classes: Sequence[str], format_name: str) -> None:
@@ -28,11 +34,12 @@ def check_names(headers: Sequence[SceneHeader]) -> None:
     list(with_stems(LabelledImage(header.name, Path(header.name), 0, 0, Detections()) for header in headers))
 
 
-def _images(layer: Layer) -> Iterator[LabelledImage]:
+def _images(layer: Layer, bare_names: bool) -> Iterator[LabelledImage]:
     for scene in layer.spool.scenes:
         if scene.report and scene.report.status == "failed":
             continue  # an empty label file would say that the scene holds nothing
         header, objects = scene.header, Detections.concatenate(list(layer.spool.read(scene)))
         if layer.contents.oriented:  # also where nothing was found
             objects = objects.replace(corners=objects.outlines)
-        yield LabelledImage(header.name, Path(header.name), header.width, header.height, objects)
+        name = PurePosixPath(header.name).name if bare_names else header.name
+        yield LabelledImage(name, Path(header.name), header.width, header.height, objects)
