@@ -182,7 +182,7 @@ def test_a_file_that_looks_cut_is_scored_with_a_warning(data, results, caplog, e
 
 
 def test_a_whole_file_draws_no_warning(data, results, caplog):
-    skyspot.evaluate(**data, detections=results(scores=[0.9, 0.01]))
+    skyspot.evaluate(**data, detections=results(scores=[0.9] * 5 + [0.01]))
     assert [record for record in caplog.records if record.levelno >= logging.WARNING] == []
 
 

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import rasterio
@@ -46,6 +48,17 @@ def test_one_detection_is_told_from_its_twin_unless_gradients_are_pooled(run):
     assert share_on(pooled.heat, 20, 30) == pytest.approx(share_on(pooled.heat, 150, 100), rel=0.5)
 
 
+@pytest.mark.parametrize(
+    ("flags", "used", "other"), [([], "LayerCAM", "Grad-CAM"), (["--pooled"], "Grad-CAM", "LayerCAM")]
+)
+def test_the_picture_and_the_json_name_the_method_that_was_used(run, tmp_path, flags, used, other):
+    Image.fromarray(scene(("red", 20, 30))).save(tmp_path / "scene.png")
+    arguments = ["explain", tmp_path / "scene.png", "-m", run, "-o", tmp_path / "heat.svg", "--json", *flags]
+    assert json.loads(CliRunner().invoke(app, list(map(str, arguments))).stdout)["method"] == used
+    text = (tmp_path / "heat.svg").read_text(encoding="utf-8")
+    assert f"{used} at layer neck" in text and other not in text
+
+
 def test_a_geotiff_of_two_models_lies_on_the_ground_of_a_scene_of_several_tiles(run, tmp_path, monkeypatch):
     monkeypatch.setattr("skyspot.api.explain.LARGEST_HEAT_PX", 450)
     pixels = scene(("red", 40, 40), ("blue", 800, 60), size=(128, 900))
@@ -63,6 +76,7 @@ def test_a_geotiff_of_two_models_lies_on_the_ground_of_a_scene_of_several_tiles(
     assert CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).exit_code == 0
     with rasterio.open(tmp_path / "scene.tif") as source, rasterio.open(tmp_path / "h.tif") as written:
         assert (written.crs, written.bounds, written.count) == (source.crs, source.bounds, 2)
+        assert all("LayerCAM at layer neck" in text for text in written.descriptions)
         heat = written.read(2).repeat(2, 0).repeat(2, 1)
     shares = share_on(heat, 40, 40), share_on(heat, 800, 60)
     assert min(shares) > 0.1 and sum(shares) > 0.8
@@ -94,7 +108,7 @@ def test_refusals(run, tmp_path, monkeypatch, options, message):
 
 
 def test_an_export_is_refused(run):
-    with pytest.raises(SkyspotError, match="Grad-CAM needs its weights"):
+    with pytest.raises(SkyspotError, match="a heat map needs its weights"):
         skyspot.explain(scene(), run / "model.onnx")
 
 

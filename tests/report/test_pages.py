@@ -8,19 +8,26 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from blobs import BlobRuntime, blob_info
 from PIL import Image
 from rasters import write_raster
 from scipy.stats import ttest_rel
+from turned import TurnedRuntime
 from typer.testing import CliRunner
 
 import skyspot
+from skyspot.api.compare import Cost
 from skyspot.cli.app import app
 from skyspot.errors import SkyspotError
+from skyspot.formats.reading import read_dataset
+from skyspot.formats.trained_on import record_training
 from skyspot.geometry import Detections
 from skyspot.report.mistakes import false_alarm_cause, miss_cause
 from skyspot.scoring.outcomes import Outcomes
 from skyspot.scoring.precision import precision_curves
 from skyspot.scoring.scores import score
+from skyspot.spec.architecture import Architecture
+from skyspot.table import percent
 
 MARKUP, MATH, OTHER = "</script><b>x", r"$\nosuch{a}$", "_船 {{ 1 }}"
 CLASSES = (MARKUP, MATH, OTHER)
@@ -90,6 +97,42 @@ def test_the_slider_gives_the_counts_at_each_score(visit, data, good, tmp_path):
     assert set(CLASSES) <= set(tab.locator("#slider td").all_inner_texts())
 
 
+def test_the_slider_agrees_with_evaluate_to_the_last_digit(visit, data, tmp_path):
+    """A recall of 13 in 16 is 81.25%, which languages round in different ways."""
+    spots = [(image, 5 + 22 * column, 5 + 22 * row) for image in IMAGES for column in range(6) for row in range(3)]
+    labels = [(image, "ship" if at < 16 else "rare", x, y) for at, (image, x, y) in enumerate(spots[:20])]
+    write_boxes(data / "labels.csv", labels)
+    rows = [(*label, 0.9 - 0.02 * at) for at, label in enumerate(labels[3:])]
+    rows += [(image, "rare", x, y, 0.1 + 0.1 * at) for at, (image, x, y) in enumerate(spots[20:27])]
+    tab = None
+    for lowest in (0, 0.75):  # nothing is wrong from 0.75 up, so the best score of what is left keeps it all
+        found = write_boxes(tmp_path / "found.csv", [row for row in rows if row[-1] >= lowest], "score")
+        evaluation = skyspot.evaluate(data, detections=found, out=None if tab else tmp_path / "page.html")
+        if tab:
+            tab.locator("#slider input").fill("750")
+        tab, scores = tab or visit(tmp_path / "page.html"), evaluation.scores
+        shown = [row.locator("td").all_inner_texts() for row in tab.locator("#slider tbody tr").all()]
+        for cells, row in zip(shown, (scores, *scores.classes.values()), strict=True):
+            assert cells[4:] == [str(row.false_alarms), *map(percent, (row.precision, row.recall, row.f1))]
+        assert lowest or "81.2" in shown[1] + shown[2]
+    assert evaluation.summary["Rare classes"].startswith("rare (4):")
+
+
+def test_a_close_up_says_where_it_is(data, poor):
+    figure = skyspot.evaluate(data, detections=poor).page().figures["false-alarms"]
+    assert [text.get_text() for text in figure.texts][-2:] == [IMAGES[2], "at 70,70"]
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_the_data_page_names_none_of_the_folders_above_the_data(data, tmp_path, apart):
+    (data / "cut.png").write_bytes(b"")
+    labels = write_boxes(data / "labels.csv", [*LABELS, (IMAGES[0], MATH, 500, 10), ("cut.png", MATH, 5, 5)])
+    options = {"labels": labels.rename(tmp_path / "labels.csv")} if apart else {}
+    page = skyspot.inspect(data, skip_bad=True, **options).page(settings={"crop_px": 32})
+    assert {"cut.png", "labels.csv:11"} <= {place for fault in page.sections[0].faults for place in fault.places}
+    assert tmp_path.name not in page.html()
+
+
 def test_the_score_page_keeps_names_as_text_and_saves_a_figure(visit, data, poor, tmp_path):
     skyspot.evaluate(data, detections=poor, out=tmp_path / "page.html")
     tab = visit(tmp_path / "page.html")
@@ -145,6 +188,36 @@ def test_a_model_and_a_file_are_compared_on_what_the_model_did_not_train_on(squa
     assert comparison.costs[run.name].parameters == skyspot.describe(run).parameters_fused
     assert comparison.costs["found.csv"].latency_ms is None
     assert "training" in comparison.page().figures
+    assert "found.csv" in comparison.facts["Not checked"]
+    assert comparison.costs[run.name].runtime == "OpenVINO, float32"
+
+
+@pytest.fixture
+def stand_ins(data, monkeypatch):
+    """Models by name, which find nothing. Each has trained on one image."""
+    dataset = read_dataset(data)
+    models = {
+        name: blob_info(
+            classes=CLASSES,
+            architecture=Architecture(oriented=name != "upright"),
+            trained_on=(record_training(dataset.with_images([image])),),
+        )
+        for name, image in zip(("upright", "turned", "turned too"), dataset.images, strict=True)
+    }
+    runtimes = {name: BlobRuntime() if name == "upright" else TurnedRuntime() for name in models}
+    monkeypatch.setattr("skyspot.api.compare.read_info", models.get)
+    monkeypatch.setattr("skyspot.api.compare.open_model", lambda name, _: (runtimes[name], models[name]))
+    monkeypatch.setattr("skyspot.api.compare._cost", lambda *_: Cost())
+
+
+@pytest.mark.usefixtures("stand_ins")
+@pytest.mark.parametrize(("other", "left", "overlap"), [("upright", 2, "box"), ("turned too", 0, "polygon")])
+def test_all_sides_share_one_protocol_and_only_images_that_none_trained_on(data, other, left, overlap):
+    rows = [f"{image},{MARKUP},40,10,70,40,40,70,10,40" for image in IMAGES]
+    (data / "labels.csv").write_text("\n".join(["image,class,x1,y1,x2,y2,x3,y3,x4,y4", *rows]))
+    for each in skyspot.compare(data, "turned", other).evaluations.values():
+        assert [image.name for image in each.dataset.images] == [IMAGES[left]]
+        assert each.scores.protocol.overlap == overlap
 
 
 def test_pages_of_one_class_and_one_16_bit_band_with_nothing_found(tmp_path):

@@ -7,14 +7,18 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from skyspot.api.benchmark import Benchmark
 from skyspot.api.describe import SIDE_PX, describe, measure_latency_ms
-from skyspot.api.evaluate import Evaluation, evaluate
-from skyspot.api.models import is_model, read_info, short_names
+from skyspot.api.evaluation import Evaluation
+from skyspot.api.models import is_model, open_model, read_info, short_names
 from skyspot.errors import SkyspotError
-from skyspot.formats.text import check_file
+from skyspot.formats.options import ReadOptions
+from skyspot.formats.text import check_file, listed
+from skyspot.inference.finder import Finder
 from skyspot.progress import Progress, silent
 from skyspot.report.page import Page, check_page
 from skyspot.scoring.intervals import Intervals, paired_bootstrap
+from skyspot.scoring.protocols import choose_protocol
 from skyspot.scoring.scores import Scores
 from skyspot.scoring.significance import paired_t_test
 from skyspot.table import Table, percent
@@ -29,6 +33,7 @@ class Cost:
     parameters: int | None = None  # fused, as it detects
     gflops: float | None = None
     latency_ms: float | None = None
+    runtime: str | None = None  # what ran it, for both the scores and the time
 
 
 @dataclass(frozen=True)
@@ -61,9 +66,22 @@ class Comparison:
 
     @property
     def facts(self) -> dict[str, str]:
-        """What all were scored on, and by which rules."""
+        """What all were scored on and by which rules, and what may make the comparison unfair."""
         summary = next(iter(self.evaluations.values())).summary
-        return {"Data": summary["Data"].replace("the model", "the models"), "Protocol": summary["Protocol"]}
+        files = [name for name, cost in self.costs.items() if cost.runtime is None]
+        runtimes = {cost.runtime for cost in self.costs.values()} - {None}
+        facts: dict[str, str] = {
+            name: text for name, text in summary.items() if name in ("Data", "Protocol", "Rare classes")
+        }
+        if len(self.costs) - len(files) > 1:
+            facts["Data"] = facts["Data"].replace("the model", "the models")
+        if files:
+            facts["Not checked"] = f"whether the model behind {listed(files)} trained on these images"
+        if len(runtimes) > 1:
+            facts["Speed"] = (
+                "the models ran in different runtimes or precisions, so their times do not compare the networks"
+            )
+        return facts
 
     @property
     def tables(self) -> tuple[Table, Table]:
@@ -73,9 +91,8 @@ class Comparison:
             scores, cost = evaluation.scores, self.costs[name]
             millions = cost.parameters and cost.parameters / 1e6
             figures = map(percent, (scores.map50, scores.map, scores.precision, scores.recall, scores.f1))
-            rows.append(
-                [name, *figures, *map(_number, (millions, cost.gflops, cost.latency_ms), (".2f", ".1f", ".1f"))]
-            )
+            costs = map(_number, (millions, cost.gflops, cost.latency_ms), (".2f", ".1f", ".1f"))
+            rows.append([name, *figures, *costs, cost.runtime or "-"])
         tests = [
             [
                 name,
@@ -85,7 +102,7 @@ class Comparison:
             ]
             for name, each in self.differences.items()
         ]
-        header = ["Model", "mAP50", "mAP", "P", "R", "F1", "M parameters", "GFLOPs", f"ms for {SIDE_PX} px"]
+        header = ["Model", "mAP50", "mAP", "P", "R", "F1", "M parameters", "GFLOPs", f"ms for {SIDE_PX} px", "Runtime"]
         against = f"Against {next(iter(self.evaluations))}"
         return Table(header, rows), Table([against, "mAP50", "95% interval", "mAP", "95% interval", "t", "p"], tests)
 
@@ -130,6 +147,8 @@ def compare(
     """
     if len(sources) < 2:
         raise SkyspotError("A comparison needs two or more models or result files. `skyspot evaluate` scores one.")
+    read = ReadOptions(**reading)
+    choose_protocol(protocol, max_detections=max_detections)  # a mistyped name is refused before any work
     if out is not None:
         check_page(out, overwrite=overwrite)
     named = dict(zip(short_names(sources), sources, strict=True))
@@ -137,17 +156,21 @@ def compare(
     files = {name: source for name, source in named.items() if name not in models}
     for file in files.values():
         check_file(Path(file))
-    trained_on = [record for model in models.values() for record in read_info(model).trained_on]
-    options = {"split": split, "protocol": protocol, "max_detections": max_detections, "trained_on": trained_on}
-    shared: dict[str, Any] = {**options, "device": device, "progress": progress, **reading}
+    sides = [read_info(source) if name in models else None for name, source in named.items()]
+    benchmark = Benchmark(
+        data, read, sides, split=split, protocol=protocol, max_detections=max_detections, progress=progress
+    )
 
     # Files go first, so that a faulty one is refused before any model has run.
-    done = {name: evaluate(data, detections=file, **shared) for name, file in files.items()}
-    done |= {name: evaluate(data, model, **shared) for name, model in models.items()}
+    done = {name: benchmark.score_file(file) for name, file in files.items()}
+    runtimes = {}
+    for name, model in models.items():
+        finder = Finder(*open_model(model, device))
+        done[name], runtimes[name] = benchmark.score_model(model, finder), _runtime_of(finder)
     baseline, *others = named
     differences = {name: _difference(done[name].scores, done[baseline].scores) for name in others}
     progress("Timing the models", 1)
-    costs = {name: _cost(models[name], device) if name in models else Cost() for name in named}
+    costs = {name: _cost(models[name], device, runtimes[name]) if name in models else Cost() for name in named}
     comparison = Comparison({name: done[name] for name in named}, costs, differences)
     if out is not None:
         progress("Drawing", 1)
@@ -156,25 +179,26 @@ def compare(
 
 
 def _difference(scores: Scores, baseline: Scores) -> Difference:
-    if scores.protocol != baseline.protocol:
-        raise SkyspotError(
-            f"One model is scored by {baseline.protocol.describe()}, and another by {scores.protocol.describe()}, "
-            "so they do not compare. Give --oriented to score all by polygons, or compare models of one kind."
-        )
     test = paired_t_test(*([row.ap50 for row in side.classes.values()] for side in (scores, baseline)))
     t, p = (value if math.isfinite(value) else None for value in test)
     mean = None if scores.map is None or baseline.map is None else scores.map - baseline.map
     return Difference(scores.map50 - baseline.map50, mean, paired_bootstrap(scores, baseline), t, p)
 
 
-def _cost(model: str | Path, device: str | None) -> Cost:
+def _runtime_of(finder: Finder) -> str:
+    from skyspot.inference.openvino_runtime import OpenVinoRuntime
+
+    return f"OpenVINO, {finder.info.precision}" if isinstance(finder.runtime, OpenVinoRuntime) else "PyTorch"
+
+
+def _cost(model: str | Path, device: str | None, runtime: str) -> Cost:
     latency_ms = measure_latency_ms(model, device)
     try:
         size = describe(Path(model))
     except SkyspotError as error:  # PyTorch is not installed, and the scores are worth having without it
         log.info("Parameters and GFLOPs are left out. %s", error)
-        return Cost(latency_ms=latency_ms)
-    return Cost(size.parameters_fused, size.gflops, latency_ms)
+        return Cost(latency_ms=latency_ms, runtime=runtime)
+    return Cost(size.parameters_fused, size.gflops, latency_ms, runtime)
 
 
 def _number(value: float | None, form: str) -> str:

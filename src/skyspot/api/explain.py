@@ -43,9 +43,7 @@ class Explanation:
     figure: Picture
 
     def __repr__(self) -> str:
-        return (
-            f"<Explanation of {self.header.name}: {'; '.join(f'{each.model}: {each.subject}' for each in self.maps)}>"
-        )
+        return f"<Explanation of {self.header.name}: {'; '.join(map(str, self.maps))}>"
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write the figure; or, to a .tif, the heat itself, on the scene's ground."""
@@ -74,7 +72,7 @@ def explain(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Explanation:
-    """Grad-CAM of each model's detections in one scene.
+    """Heat maps of each model's detections in one scene, by LayerCAM or, with `pooled`, by Grad-CAM.
 
     Args:
         models: Run folders or .safetensors files. An export has no gradients.
@@ -82,11 +80,11 @@ def explain(
         class_name: Explain only the detections of this class.
         at: Explain only the best detection that covers this x, y in scene pixels, however faint it is.
         layer: "backbone", "neck" or "head", for all strides; or one stride of those, such as "neck.8".
-        pooled: Give each channel one weight for a whole tile, as Grad-CAM was first published.
+        pooled: Give each channel one weight for a whole tile, where by default each place has its own.
     """
     if not models:
         raise SkyspotError("There is no model to explain. Give one with -m.")
-    weights = [find_model(model).need_weights("Grad-CAM") for model in models]
+    weights = [find_model(model).need_weights("a heat map") for model in models]
     with open_scene(source, bands=bands, gsd_m=gsd_m) as scene:
         if out is not None:
             refuse_input(Path(out), [source] if isinstance(source, str | Path) else [])
@@ -96,7 +94,7 @@ def explain(
                 f"--at {at[0]:g},{at[1]:g} is outside {scene.header.name}, which is {scene.width} x {scene.height} px. "
                 "Give pixels from its top left corner."
             )
-        with needs_train_extra("Grad-CAM"):
+        with needs_train_extra("A heat map"):
             from skyspot.nn.devices import pick_device
             from skyspot.nn.gradcam import GradCam
             from skyspot.nn.runtime import TorchRuntime
@@ -114,7 +112,7 @@ def explain(
             if not len(targets):
                 log.warning("%s has %s, so there is no heat. --at X,Y explains a faint detection.", name, subject)
             heat = _heat(grad_cam, finder, scene, targets)
-            maps.append(HeatMap(name, f"{subject}; layer {layer}", heat, targets, info.classes))
+            maps.append(HeatMap(name, subject, heat, targets, info.classes, grad_cam.method, layer))
         explanation = Explanation(scene.header, tuple(maps), draw_heat(scene, _window(scene, maps, at), maps))
     if out is not None:
         explanation.save(out, overwrite=overwrite)

@@ -1,7 +1,9 @@
 """Count what a labelled data set holds, and what is wrong with it."""
 
+import os
+import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -83,13 +85,17 @@ class Inventory:
         from skyspot.training.first_crops import first_crops
 
         asked = resolve(None, recipe, settings or {})[1]
+        folders = _folders_above(Path(self.source), self.dataset)
         try:
             crops = crop_section(*first_crops(self.dataset, asked, self.options, CROPS), self.dataset)
         except SkyspotError as error:  # the rest of the page may well show why
-            crops = Section("Training would stop", str(error))
-        faults = [*self.dataset.faults, *self.doubts]
+            crops = Section("Training would stop", folders.sub("", str(error)))
+        faults = [
+            replace(fault, places=tuple(folders.sub("", place) for place in fault.places))
+            for fault in self.dataset.faults
+        ]
         name = Path(self.source).absolute().name
-        return data_page(name, self.summary, self.tables, faults, self.dataset, self.options, crops)
+        return data_page(name, self.summary, self.tables, faults + self.doubts, self.dataset, self.options, crops)
 
     def _repr_html_(self) -> str:
         return "".join(table._repr_html_() for table in self.tables)
@@ -132,6 +138,17 @@ def inspect(
     if out is not None:
         inventory.page(recipe, settings).save(out, overwrite=overwrite)
     return inventory
+
+
+def _folders_above(data: Path, dataset: Dataset) -> re.Pattern[str]:
+    """Matches the start of a path up to the data set's own files. Pages are shared, and the user's folders are private.
+
+    The first folder that fits is taken, so a path below `data` keeps all that is below it.
+    """
+    tops = {image.path.absolute().parents[image.name.count("/")].parent for image in dataset.images}
+    folders = [data if data.is_dir() else data.parent, *(file.parent for file in dataset.sources), *sorted(tops)]
+    spellings = (f"{spelt}{os.sep}" for folder in folders for spelt in (folder, folder.absolute(), folder.resolve()))
+    return re.compile(rf"(?<![^\s'(])(?:{'|'.join(map(re.escape, dict.fromkeys(spellings)))})")
 
 
 def _count(dataset: Dataset, source: str, options: ReadOptions) -> Inventory:

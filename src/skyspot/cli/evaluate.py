@@ -33,11 +33,11 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model, or anyone's detections, on labelled imagery."""
-    from skyspot.api import evaluate as api
+    from skyspot.api.evaluate import evaluate
     from skyspot.scoring.tables import class_table, size_table
 
     with progress_bar() as progress:
-        evaluation = api.evaluate(
+        evaluation = evaluate(
             data,
             model,
             detections=detections,

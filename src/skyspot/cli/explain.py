@@ -27,14 +27,16 @@ def explain(
     layer: Annotated[
         str, Option(metavar="NAME", help="backbone, neck or head; or one stride of those, such as neck.8.")
     ] = "neck",
-    pooled: Annotated[bool, Option("--pooled", help="One weight for each channel, as first published.")] = False,
+    pooled: Annotated[
+        bool, Option("--pooled", help="Grad-CAM as published. The default, LayerCAM, places small objects better.")
+    ] = False,
     bands: Annotated[str | None, Option(metavar="3,2,1", help="The bands to use, counted from 1.")] = None,
     gsd: Annotated[float | None, Option(metavar="METRES", help="Pixel size, for imagery that states none.")] = None,
     device: Device = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Show by Grad-CAM which parts of an image make a model detect what it does."""
+    """Show which parts of an image make a model detect what it does, by LayerCAM or Grad-CAM."""
     from skyspot.api.explain import explain
 
     with progress_bar() as progress:
@@ -53,10 +55,11 @@ def explain(
             progress=progress,
         )
     if as_json:
-        print_json({"out": str(out), "detections": {each.model: len(each.targets) for each in explanation.maps}})
+        detections = {each.model: len(each.targets) for each in explanation.maps}
+        print_json({"out": str(out), "method": explanation.maps[0].method, "layer": layer, "detections": detections})
         return
     for each in explanation.maps:
-        print(f"{each.model}: {each.subject}")
+        print(each)
 
 
 def _point(text: str) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""Grad-CAM (Selvaraju et al. 2017) for detectors: which parts of the input raise the scores of some detections."""
+"""Grad-CAM and LayerCAM for detectors: which parts of the input raise the scores of some detections."""
 
 from contextlib import ExitStack
 
@@ -20,9 +20,9 @@ STRONG_SHARE = 0.5  # and if it scores this share of the best such slot's score
 class GradCam:
     """Heat at one part of a network, at all of its strides ("neck") or at one ("neck.8").
 
-    With `pooled`, each channel has one weight, its mean gradient, as first published. Otherwise each place keeps its
-    own gradient where that is positive, as in LayerCAM (Jiang et al. 2021). A small object's gradients are local, and
-    their mean over a tile can put the heat anywhere.
+    With `pooled`, each channel has one weight, its mean gradient: Grad-CAM (Selvaraju et al. 2017). Otherwise each
+    place keeps its own gradient where that is positive: LayerCAM (Jiang et al. 2021). A small object's gradients are
+    local, and their mean over a tile can put the heat anywhere.
     """
 
     def __init__(self, network: Network, layer: str, device: torch.device, pooled: bool) -> None:
@@ -33,6 +33,10 @@ class GradCam:
         self.part, _, stride = layer.partition(".")
         self.strides = [int(stride)] if stride else network.architecture.strides_px
         self.network, self.device, self.pooled = network.to(device).eval().requires_grad_(False), device, pooled
+
+    @property
+    def method(self) -> str:
+        return "Grad-CAM" if self.pooled else "LayerCAM"
 
     @torch.enable_grad()
     def __call__(self, levels: np.ndarray, targets: Detections) -> np.ndarray:

@@ -39,8 +39,9 @@ def comparison_page(
     """The first of `models` is the baseline."""
     tests = (
         "Each model less the baseline, in points. The 95% intervals come from drawing the same images again for "
-        "both: one that holds 0 means that other imagery of this kind could reverse the order. The paired t-test "
-        "takes the classes' AP50 as its samples, so needs two. Neither says how a second training run would differ."
+        "both, or blocks of them if they are few: one that holds 0 means that other imagery of this kind could "
+        "reverse the order. The paired t-test takes the classes' AP50 as its samples, so needs two. Neither says how "
+        "a second training run would differ."
     )
     costs = (
         "P, R and F1 are at each model's own best score. The time is that of the network alone, on this machine, as "

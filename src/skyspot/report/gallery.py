@@ -23,6 +23,7 @@ from skyspot.report.preview import (
 from skyspot.report.style import MUTED, PAGE_WIDTH, STYLE
 
 GAP, TEXT_ROW, LETTER, LEAST_OBJECT = 0.12, 0.19, 0.072, 0.15  # inches
+FADED_BELOW = 0.0027  # inches per pixel: about 2,000 px across half a page
 LARGEST_VIEW_PX = 2560  # more of a scene would shrink its objects to nothing
 
 # Labels that stand for an outcome, chosen for their `class_look`: sky blue, vermilion, dashed yellow and dotted grey.
@@ -58,10 +59,11 @@ def overview_columns(dataset: Dataset) -> int:
 def scene_colors(scene: Scene, window: Window, columns: int) -> np.ndarray:
     """(H, W, 3) uint8, at the resolution that a gallery of that many columns shows.
 
-    One column is for small objects, whose marks stand out only on a faded picture.
+    Small marks stand out only on a faded picture: one column is for small objects, and much shrinking makes any small.
     """
-    tile = read_to_show(scene, window, panel_side(columns) / max(window.width, window.height))
-    return to_colors(tile, display_limits(tile), faded=columns == 1)
+    inches_per_px = panel_side(columns) / max(window.width, window.height)
+    tile = read_to_show(scene, window, inches_per_px)
+    return to_colors(tile, display_limits(tile), faded=columns == 1 or inches_per_px < FADED_BELOW)
 
 
 def image_colors(image: LabelledImage, window: Window, columns: int, bands: Sequence[int] | None) -> np.ndarray:

@@ -20,12 +20,13 @@ GROUND_BRIGHTNESS = 0.55  # the grey scene stays darker than the heat
 
 @dataclass(frozen=True)
 class HeatMap:
-    """One model's Grad-CAM.
+    """One model's heat.
 
     Attributes:
         heat: (H, W) float32 from 0 to 1, its greatest value. It covers the scene, at a coarser grid if that is large.
         targets: The detections that it explains, in scene pixels, numbered by `classes`.
-        subject: Those detections and the layer, in words.
+        subject: Those detections, in words.
+        method: "LayerCAM" or "Grad-CAM".
     """
 
     model: str
@@ -33,6 +34,11 @@ class HeatMap:
     heat: np.ndarray
     targets: Detections
     classes: tuple[str, ...]
+    method: str
+    layer: str
+
+    def __str__(self) -> str:
+        return f"{self.model}: {self.method} at layer {self.layer}, for {self.subject}"
 
 
 def draw_heat(scene: Scene, window: Window, maps: Sequence[HeatMap]) -> Picture:
@@ -45,9 +51,8 @@ def draw_heat(scene: Scene, window: Window, maps: Sequence[HeatMap]) -> Picture:
         labels = np.array([classes.index(name) for name in each.classes])[each.targets.labels]
         found = Panel(colors, window, each.targets.replace(labels=labels), [each.model, each.subject])
         heated = _heated(colors, _part_of(each.heat, scene, window))
-        pairs.append(
-            (found, Panel(heated, window, lines=[f"{each.model}: Grad-CAM", "from purple (little) to yellow (most)"]))
-        )
+        lines = [f"{each.method} at layer {each.layer}: {each.model}", "from purple (little) to yellow (its own peak)"]
+        pairs.append((found, Panel(heated, window, lines=lines)))
     if len(maps) == columns:  # a column for each model
         panels = [panel for row in zip(*pairs, strict=True) for panel in row]
     else:
@@ -74,7 +79,7 @@ def write_heat(path: Path, scene_size: tuple[int, int], georeference: Georeferen
         rasterio.open(draft, "w", width=width, height=height, count=len(maps), **layout, **placement) as file,
     ):
         file.write(np.stack([each.heat for each in maps]))
-        file.descriptions = [f"{each.model}: {each.subject}" for each in maps]
+        file.descriptions = list(map(str, maps))
 
 
 def _part_of(heat: np.ndarray, scene: Scene, window: Window) -> np.ndarray:

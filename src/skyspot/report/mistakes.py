@@ -105,4 +105,5 @@ def _close_up(
     window = window_around(subject.centers[0], side_px, image.width, image.height)
     objects = by_outcome(outcomes, index)
     involved = objects[box_iou(objects.boxes, subject.boxes[0]) >= NEAR_IOU]  # others would hide which one is meant
-    return Panel(image_colors(image, window, COLUMNS, bands), window, involved, (*lines, image.name.rpartition("/")[2]))
+    place = image.name.rpartition("/")[2], "at {:.0f},{:.0f}".format(*subject.centers[0])
+    return Panel(image_colors(image, window, COLUMNS, bands), window, involved, (*lines, *place))

@@ -122,13 +122,14 @@ def _mistakes(outcomes: Outcomes, dataset: Dataset, bands: Sequence[int] | None)
         section(
             "False alarms",
             alarms,
-            f"The most confident {len(alarms)} of {outcomes.false_alarms.sum():,}, with class, score and likely cause. "
-            "A real object where nothing is labelled is a fault of the labels.",
+            f"The most confident {len(alarms)} of {outcomes.false_alarms.sum():,}, with class, score, likely cause "
+            "and pixel. A real object where nothing is labelled is a fault of the labels.",
         ),
         section(
             "Misses",
             misses,
-            f"{len(misses)} of {outcomes.missed.sum():,}, drawn evenly from the classes, with size and likely cause.",
+            f"{len(misses)} of {outcomes.missed.sum():,}, drawn evenly from the classes, with size, likely cause and "
+            "pixel. skyspot explain --at X,Y shows what a model saw there.",
         ),
     ]
 

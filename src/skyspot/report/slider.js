@@ -2,10 +2,12 @@
 function startSlider({ scores, start, classes }) {
   const [input, output, body] = ["input", "output", "tbody"].map((tag) => document.querySelector(`#slider ${tag}`));
   const sum = (rows, column) => rows.reduce((total, row) => total + row[column], 0);
+  // toFixed rounds 81.25 up, where the page's other tables round a tie to the even digit.
+  const rounded = (percent) => (percent % 1 === 0.25 ? percent - 0.05 : percent).toFixed(1);
 
   function addRow(name, counts, ratios) {
     const row = body.insertRow();
-    const percents = ratios.map((ratio) => (counts[0] ? (100 * ratio).toFixed(1) : "-"));
+    const percents = ratios.map((ratio) => (counts[0] ? rounded(100 * ratio) : "-"));
     for (const text of [name, ...counts.map((count) => count.toLocaleString("en")), ...percents]) {
       row.insertCell().textContent = text;
     }
