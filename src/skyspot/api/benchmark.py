@@ -100,7 +100,7 @@ def _read_results(path: Path, whole: Dataset, dataset: Dataset, protocol: Protoc
         log.warning("%s %s", path, sign)
     if protocol.cap_per_class:
         return found
-    if not path.is_dir():
+    if not path.is_dir() or any(path.rglob("Task[12]_*")):  # only VisDrone's files have an order of their own
         return [_by_score(objects) for objects in found]
     if any((np.diff(objects.scores) > 0).any() for objects in found):
         log.warning(

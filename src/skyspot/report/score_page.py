@@ -18,8 +18,9 @@ from skyspot.table import percent
 
 IMAGE_ROWS = 2
 TERMS = (
-    "AP50 is the area under a class's precision-recall curve, where a detection must overlap its object by half; AP "
-    "is its mean over stricter overlaps too. P is the share of detections that are right, R the share of objects "
+    "AP50 is the area under a class's precision-recall curve, where a detection must overlap its object by half (or, "
+    "for points, lie near it); AP is its mean over stricter overlaps too. "
+    "P is the share of detections that are right, R the share of objects "
     "that are found, and F1 their harmonic mean. Count bias is how far the number of detections is from the truth."
 )
 
