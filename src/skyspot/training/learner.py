@@ -16,6 +16,7 @@ from skyspot.nn.network import Network
 from skyspot.sampling.crop import Crop
 from skyspot.spec.recipe import Recipe
 from skyspot.training.criterion import build_criterion
+from skyspot.training.optimizers import build_optimizer
 from skyspot.training.targets import Targets
 
 MOST_BAD_STEPS = 10
@@ -30,7 +31,7 @@ class Learner:
         self.recipe, self.device = recipe, device
         self.step = 0
         self._criterion = build_criterion(self.network)
-        self._optimizer = _build_optimizer(self.network, recipe, pretrained)
+        self._optimizer = build_optimizer(self.network, recipe, pretrained)
         self._moving, self._averaged = _changing_tensors(self.network), _changing_tensors(self.average)
         self._counts, self._averaged_counts = _counters(self.network), _counters(self.average)
         norms = (layer for layer in self.network.modules() if isinstance(layer, nn.BatchNorm2d))
@@ -114,21 +115,6 @@ class Learner:
             )
         for statistic, averaged in zip(self.network.buffers(), self.average.buffers(), strict=True):
             statistic.copy_(averaged)  # BatchNorm has taken in the bad batch already
-
-
-def _build_optimizer(network: Network, recipe: Recipe, pretrained: bool) -> torch.optim.Optimizer:
-    """Convolution kernels decay; biases, BatchNorm and implicit vectors do not."""
-    groups: dict[tuple[float, float], list[Tensor]] = {}
-    for name, parameter in network.named_parameters():
-        if parameter.requires_grad:
-            rate = recipe.rate * (recipe.pretrained_rate if pretrained and name.startswith("backbone.") else 1)
-            decay = recipe.weight_decay if name.endswith("weight") and parameter.ndim > 1 else 0.0
-            groups.setdefault((rate, decay), []).append(parameter)
-    listed = [{"params": group, "full_rate": rate, "weight_decay": decay} for (rate, decay), group in groups.items()]
-    if recipe.optimizer == "sgd":
-        return torch.optim.SGD(listed, momentum=recipe.momentum, nesterov=True)
-    adam = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
-    return adam(listed, betas=(recipe.momentum, 0.999), fused=True)
 
 
 def _changing_tensors(network: Network) -> list[Tensor]:
