@@ -28,15 +28,17 @@ class OpenVinoRuntime:
     Args:
         exact: Compute a float model in float32 even where the CPU has the faster bf16.
         cached: Keep the compilation for the next process. Not worth it for a model that is opened once.
+        cores: Use at most this many cores. By default, all.
     """
 
-    def __init__(self, path: Path, *, exact: bool = False, cached: bool = True) -> None:
+    def __init__(self, path: Path, *, exact: bool = False, cached: bool = True, cores: int | None = None) -> None:
         export = read_onnx(path)
         self.info = export.info
         self._dtype = np.dtype(np.uint8 if self.info.input.dtype == "uint8" else np.float32)
 
         core = ov.Core()
-        _, cores = core.get_property("CPU", "RANGE_FOR_STREAMS")
+        _, present = core.get_property("CPU", "RANGE_FOR_STREAMS")
+        cores = min(cores or present, present)
         engine_streams = math.ceil(cores / CORES_PER_STREAM)
         self.streams = 2 * engine_streams  # one tile runs while the next is prepared
         # OpenVINO leaves all that follows the last convolutions in float32, so bf16 never rounds a coordinate.
