@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from skyspot.errors import SkyspotError
-from skyspot.nn.devices import autocast, pick_device
+from skyspot.nn.devices import autocast, compute_type, pick_device
 
 
 def pretend_gpus(monkeypatch, count):
@@ -33,3 +33,9 @@ def test_bf16_is_never_emulated(monkeypatch, native, cap):
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", cap)
     with autocast(torch.device("cpu")):
         assert not torch.is_autocast_enabled("cpu")
+
+
+@pytest.mark.parametrize(("generation", "dtype"), [(6, torch.float32), (7, torch.float16), (9, torch.bfloat16)])
+def test_a_gpu_computes_in_the_16_bits_that_it_has(monkeypatch, generation, dtype):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (generation, 0))
+    assert compute_type(torch.device("cuda")) == dtype

@@ -17,7 +17,7 @@ from skyspot.geometry.suppression import suppress
 from skyspot.imagery import Scene, View
 from skyspot.inference.passes import ONE_PASS, Passes
 from skyspot.inference.plan import SIDE_STEP_PX, check_tiling, overlap_for
-from skyspot.inference.runtime import Runtime
+from skyspot.inference.runtime import Runtime, ThresholdingRuntime
 from skyspot.inference.scan import Row, start_rows
 from skyspot.inference.seams import Seam
 from skyspot.inference.workers import Pending, Workers, finish_in_order
@@ -129,7 +129,10 @@ class Finder:
         height, width = levels.shape[:2]
         if height % SIDE_STEP_PX or width % SIDE_STEP_PX:
             levels = np.pad(levels, ((0, -height % SIDE_STEP_PX), (0, -width % SIDE_STEP_PX), (0, 0)))
-        boxes, scores = self.runtime(levels)
+        if isinstance(self.runtime, ThresholdingRuntime):
+            boxes, scores = self.runtime.above(levels, min_score)
+        else:
+            boxes, scores = self.runtime(levels)
         if np.isnan(scores).any() or np.isnan(boxes).any():
             raise SkyspotError("The model's output is not a number. Check the imagery's values, or train it again.")
         slots, labels = np.divmod(np.flatnonzero(scores >= min_score), scores.shape[1])

@@ -1,6 +1,6 @@
 """What scanning needs from a network, whichever engine runs it."""
 
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -23,4 +23,13 @@ class Runtime(Protocol):
             the caller's to keep. Nothing is thresholded or suppressed. An oriented model's boxes are (slots, 5)
             rectangles, as `skyspot.geometry.polygons` defines them.
         """
+        ...
+
+
+@runtime_checkable
+class ThresholdingRuntime(Runtime, Protocol):
+    """One whose outputs are costly to fetch whole, as a GPU's are."""
+
+    def above(self, levels: np.ndarray, min_score: float) -> tuple[np.ndarray, np.ndarray]:
+        """As a call, but only the slots that have a score of `min_score` or more, or a value that is not a number."""
         ...

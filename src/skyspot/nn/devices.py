@@ -1,5 +1,7 @@
 """Which device PyTorch computes on, and in which precision."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 
 from skyspot.errors import SkyspotError
@@ -16,6 +18,12 @@ def pick_device(name: str | None = None) -> torch.device:
     return torch.device(chosen)
 
 
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"{device}, {torch.cuda.get_device_name(device)}"
+    return "the CPU" if device.type == "cpu" else str(device)
+
+
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware itself computes in bf16. Emulated, it is several times slower than float32."""
     if device.type == "cuda":
@@ -28,6 +36,24 @@ def has_bfloat16(device: torch.device) -> bool:
     )
 
 
-def autocast(device: torch.device) -> torch.autocast:
-    """A context that computes in bf16 where the hardware has it, and in float32 elsewhere."""
-    return torch.autocast(device.type, dtype=torch.bfloat16, enabled=has_bfloat16(device))
+def compute_type(device: torch.device) -> torch.dtype:
+    """bf16 where the hardware has it, float16 on older GPUs that have tensor cores, and float32 elsewhere."""
+    if has_bfloat16(device):
+        return torch.bfloat16
+    return (
+        torch.float16 if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] == 7 else torch.float32
+    )
+
+
+def autocast(device: torch.device) -> AbstractContextManager[object]:
+    """A context in which convolutions run in the `compute_type`."""
+    dtype = compute_type(device)
+    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """MPS, cuDNN and cuBLAS each report it as a plain `RuntimeError`."""
+    return isinstance(error, torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError)
+        and any(words in str(error) for words in ("out of memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED"))
+    )
