@@ -17,7 +17,7 @@ from skyspot.formats.trained_on import record_training
 from skyspot.nn.weights import read_tensors
 from skyspot.spec.architecture import ARCHITECTURES, Architecture
 from skyspot.spec.recipe import Recipe
-from skyspot.training import learner, run
+from skyspot.training import backward, learner, run
 from skyspot.training.data import read_splits
 from skyspot.training.job import Job
 from skyspot.training.plan import plan_strides
@@ -181,7 +181,7 @@ def test_a_recipe_reports_on_its_test_part_and_says_when_its_first_stage_is_miss
 
 
 def test_a_lasting_nan_stops_the_run_and_names_the_images(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(learner, "build_criterion", lambda _: lambda raw, _: {"box": raw.classes.sum() * torch.nan})
+    monkeypatch.setattr(backward, "build_criterion", lambda _: lambda raw, _: {"box": raw.classes.sum() * torch.nan})
     with pytest.raises(skyspot.SkyspotError, match=r"not been finite.*scene\d\.tif"):
         skyspot.train(data, tmp_path / "run", epochs=5, settings=QUICK)
     assert not (tmp_path / "run").exists()

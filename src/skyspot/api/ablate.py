@@ -1,19 +1,16 @@
 """Measure what each change to a network is worth."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from skyspot.api.describe import describe
-from skyspot.api.models import find_model
+from skyspot.api.train import make_job
 from skyspot.errors import SkyspotError, needs_train_extra
 from skyspot.files import replacing
-from skyspot.formats.options import ReadOptions
 from skyspot.progress import Progress, silent
 from skyspot.report.ablation import Variant, markdown, write_csv
 from skyspot.spec.run_folder import read_scores
 from skyspot.spec.study import read_study
-from skyspot.training.job import Job
 
 
 def ablate(
@@ -23,19 +20,11 @@ def ablate(
     *,
     table: str | None = None,
     seeds: int = 3,
-    minutes: float | None = None,
-    epochs: float | None = None,
     model: str | None = None,
-    recipe: str | Path | None = None,
-    settings: Mapping[str, Any] | None = None,
-    val: str | Path | None = None,
-    weights: str | Path | None = None,
-    seed: int | None = None,
-    device: str | None = None,
     resume: bool = False,
     overwrite: bool = False,
     progress: Progress = silent,
-    **read: Any,
+    **training: Any,
 ) -> dict[Path, list[Variant]]:
     """Run a study, and write each of its tables to `out` as Markdown and CSV. Returns their rows, by Markdown file.
 
@@ -43,29 +32,16 @@ def ablate(
         study: "zhao2024", "min2023" or a TOML file.
         table: Run only this one of the study's tables.
         seeds: How many runs each variant gets, from `seed` up.
-        minutes: The first baseline run's time. Every other run gets as many steps as that one took.
         model: The baseline, in place of the study's own.
         resume: Keep the runs that are in `out`, of this study or another, and add the rest.
-
-    The other arguments are those of `train`.
+        training: Other arguments of `train`. `minutes` is the first baseline run's time; every other run gets as
+            many steps as that one took.
     """
     folder, plan = Path(out), read_study(study)
     tables = {name: plan.variants(name) for name in ([table] if table else plan.tables)}
     if seeds < 1:
         raise SkyspotError(f"--seeds is {seeds}. Give 1 or more; 3 show a spread.")
-    job = Job(
-        data=data,
-        val=val,
-        options=ReadOptions(**read),
-        model=model or plan.model,
-        recipe=recipe,
-        settings=settings or {},
-        weights=find_model(weights).need_weights("--weights") if weights else None,
-        minutes=minutes,
-        epochs=epochs,
-        seed=seed,
-        device=device,
-    )
+    job = make_job(data, model=model or plan.model, **training)
     with needs_train_extra("An ablation"):
         from skyspot.training.ablation import run_study
 
@@ -73,7 +49,7 @@ def ablate(
     runs = run_study(job, [tables[name][row] for name, row in rows], seeds, folder, resume, overwrite, progress)
 
     progress("Timing the networks", 1)
-    sizes = {run: describe(run, latency=True, device=device) for run in {by_seed[0] for by_seed in runs}}
+    sizes = {run: describe(run, latency=True, device=job.device) for run in {by_seed[0] for by_seed in runs}}
     results: dict[Path, list[Variant]] = {}
     for (name, row), by_seed in zip(rows, runs, strict=True):
         size = sizes[by_seed[0]]

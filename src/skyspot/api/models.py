@@ -97,11 +97,12 @@ def _find_in_run(folder: Path) -> ModelFiles:
     return ModelFiles(folder, weights if weights.is_file() else None, export if export.is_file() else None)
 
 
-def open_model(model: str | Path, device: str | None = None) -> tuple[Runtime, ModelInfo]:
+def open_model(model: str | Path, device: str | None = None, cores: int | None = None) -> tuple[Runtime, ModelInfo]:
     """Open a run folder, a `.onnx` file or a `.safetensors` file.
 
     On the CPU the export runs, through OpenVINO. On a GPU, or where there is no export, the weights run, through
     PyTorch. With no `device` named, a GPU is taken if there is one that this model and this install can use.
+    An export keeps to `cores` of the CPU.
     """
     files = find_model(model)
     if device is None:
@@ -109,19 +110,19 @@ def open_model(model: str | Path, device: str | None = None) -> tuple[Runtime, M
     if device == "cpu" and files.export:
         from skyspot.inference.openvino_runtime import OpenVinoRuntime
 
-        runtime = OpenVinoRuntime(files.export)
+        runtime = OpenVinoRuntime(files.export, cores=cores)
         log.info("Running %s on the CPU (OpenVINO, %s).", files.export, runtime.info.precision)
         return runtime, runtime.info
 
     weights = files.need_weights(f"--device {device}")
     with needs_train_extra(f"Running {weights} on {device}"):
-        from skyspot.nn.devices import pick_device
+        from skyspot.nn.devices import device_name, pick_device
         from skyspot.nn.runtime import TorchRuntime
         from skyspot.nn.weights import load_weights
     chosen = pick_device(device)
     network, info = load_weights(weights)
     advice = " Its export, which `skyspot export` writes, runs faster there." if device == "cpu" else ""
-    log.info("Running %s on %s (PyTorch).%s", weights, "the CPU" if device == "cpu" else chosen, advice)
+    log.info("Running %s on %s (PyTorch).%s", weights, device_name(chosen), advice)
     return TorchRuntime(network, chosen), info
 
 
@@ -136,7 +137,10 @@ def _best_device() -> str:
         return "cpu"
     device = str(pick_device())
     if device == "cpu":
-        log.info("This machine has a GPU, but the installed build of PyTorch cannot use it.")
+        log.info(
+            "This machine has a GPU, but the installed build of PyTorch cannot use it. "
+            "https://pytorch.org/get-started/locally/ gives the install line for one that can."
+        )
     return device
 
 

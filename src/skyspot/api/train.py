@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from skyspot.errors import needs_train_extra
 from skyspot.formats.options import ReadOptions
 from skyspot.progress import Progress, silent
 from skyspot.training.job import Job, check_run_folder
+from skyspot.training.launch import find_place
 
 
 def train(
@@ -34,6 +36,8 @@ def train(
 ) -> Detector:
     """Train on labelled scenes, write the run to the folder `out`, and return its detector.
 
+    Under `torchrun`, every process makes this call, and they train one model together.
+
     Args:
         minutes: A bound on the whole call, validation and export included. The schedule stretches to fit.
         epochs: Or a length in epochs; one is as many crops as cover the training imagery. With neither, the length
@@ -49,22 +53,24 @@ def train(
         read: Fields of `ReadOptions`, such as `labels`, `aoi` and `bands`.
     """
     started = started or time.monotonic()
-    job = Job(
-        data=data,
-        val=val,
-        options=ReadOptions(**read),
-        model=model,
-        recipe=recipe,
-        settings=settings or {},
-        weights=find_model(weights).need_weights("--weights") if weights else None,
-        minutes=minutes,
-        epochs=epochs,
-        seed=seed,
-        device=device,
-    )
-    folder = Path(out)
-    resume = check_run_folder(folder, resume=resume, overwrite=overwrite)
+    network: dict[str, Any] = {"model": model, "recipe": recipe, "settings": settings, "weights": weights}
+    job = make_job(data, minutes=minutes, epochs=epochs, val=val, seed=seed, device=device, **network, **read)
+    run_training(job, Path(out), resume=resume, overwrite=overwrite, progress=progress, started=started)
+    return load(out, device=device)
+
+
+def make_job(
+    data: str | Path, *, weights: str | Path | None = None, settings: Mapping[str, Any] | None = None, **options: Any
+) -> Job:
+    """From the arguments of `train` that say what to learn, and how."""
+    read = {field.name: options.pop(field.name) for field in fields(ReadOptions) if field.name in options}
+    file = find_model(weights).need_weights("--weights") if weights else None
+    return Job(data=data, options=ReadOptions(**read), weights=file, settings=settings or {}, **options)
+
+
+def run_training(job: Job, folder: Path, *, resume: bool, overwrite: bool, progress: Progress, started: float) -> None:
+    """`train`, without opening the finished model."""
+    resume = find_place().leads and check_run_folder(folder, resume=resume, overwrite=overwrite)
     with needs_train_extra("Training"):
         from skyspot.training.start import run_job
     run_job(job, folder, resume=resume, overwrite=overwrite, started=started, progress=progress)
-    return load(folder, device=device)

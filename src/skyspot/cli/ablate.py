@@ -7,14 +7,13 @@ from typer import Option
 
 from skyspot.cli import options
 from skyspot.cli.console import print_json, progress_bar
-from skyspot.cli.data_options import Data, with_read_options
-from skyspot.formats.options import ReadOptions
+from skyspot.cli.data_options import Data
+from skyspot.cli.train_options import Training, with_training_options
 
 
-@with_read_options
+@with_training_options
 def ablate(
     data: Data,
-    read: ReadOptions,
     study: Annotated[str, Option("--study", metavar="NAME|FILE.toml", help="zhao2024, min2023 or your own.")],
     out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="The folder for the runs and tables.")],
     table: Annotated[str | None, Option("--table", metavar="NAME", help="Only this table, such as cumulative.")] = None,
@@ -22,22 +21,15 @@ def ablate(
     minutes: Annotated[
         float | None, Option("--minutes", help="The baseline's time. Every variant gets as many steps.")
     ] = None,
-    epochs: options.Epochs = None,
-    model: options.Architecture = None,
-    recipe: options.Recipe = None,
-    settings: options.Settings = None,
-    val: options.Val = None,
-    weights: options.Weights = None,
-    seed: options.Seed = None,
+    *,
+    training: Training,
     resume: Annotated[bool, Option("--resume", help="Keep the runs that are done, and add the rest.")] = False,
-    device: options.Device = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Train each variant of a study for the same steps, over several seeds, and tabulate the results."""
     from skyspot.api.ablate import ablate
     from skyspot.report.ablation import figures, markdown
-    from skyspot.spec.overrides import parse_overrides
 
     with progress_bar() as progress:
         tables = ablate(
@@ -47,18 +39,10 @@ def ablate(
             table=table,
             seeds=seeds,
             minutes=minutes,
-            epochs=epochs,
-            model=model,
-            recipe=recipe,
-            settings=parse_overrides(settings),
-            val=val,
-            weights=weights,
-            seed=seed,
-            device=device,
             resume=resume,
             overwrite=overwrite,
             progress=progress,
-            **vars(read),
+            **training,
         )
     if as_json:
         print_json({path.stem: [figures(row, rows[0]) for row in rows] for path, rows in tables.items()})

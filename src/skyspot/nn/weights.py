@@ -23,11 +23,15 @@ def save_weights(network: Network, info: ModelInfo, path: Path) -> None:
 def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], ModelInfo]:
     """The stored tensors by name, on the CPU, with no network built."""
     try:
-        with safe_open(path, framework="pt") as file:
-            info = parse_info((file.metadata() or {}).get(METADATA_KEY), path)
-            return file.get_tensors(), info
+        tensors, metadata = read_safetensors(path)
     except (SafetensorError, OSError) as error:
         raise damaged_model(path, f"it cannot be read as safetensors ({error})") from error
+    return tensors, parse_info(metadata.get(METADATA_KEY), path)
+
+
+def read_safetensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
+    with safe_open(path, framework="pt") as file:
+        return file.get_tensors(), file.metadata() or {}
 
 
 def load_weights(path: Path) -> tuple[Network, ModelInfo]:

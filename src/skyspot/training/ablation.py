@@ -21,6 +21,7 @@ from skyspot.spec import run_folder
 from skyspot.spec.run_folder import read_scores
 from skyspot.training.data import read_splits
 from skyspot.training.job import Job, check_run_folder
+from skyspot.training.launch import find_place
 from skyspot.training.start import resolve_job, run_job
 
 logger = logging.getLogger(__name__)
@@ -38,6 +39,8 @@ def run_study(
 
     Equal variants share their runs, also between studies in one folder.
     """
+    if find_place().size > 1:
+        raise SkyspotError("A study runs in one process. Start `skyspot ablate` without torchrun or accelerate.")
     resuming = check_run_folder(folder, resume=resume, overwrite=overwrite, needed=CONDITIONS)
     conditions = _conditions(job, variants)
     if resuming:

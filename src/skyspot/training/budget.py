@@ -2,24 +2,30 @@
 
 import logging
 import math
+from typing import NamedTuple
 
 from skyspot.formats.dataset import Dataset
 from skyspot.formats.options import ReadOptions
 from skyspot.formats.splits import Splits
 from skyspot.sampling.sampler import Sampler
-from skyspot.scoring.scenes import labelled_pixels
 from skyspot.training.schedule import Clock
-from skyspot.training.validation import Validator, sample_ground
+from skyspot.training.validation import TIMED_ONE_IN, Validator, ground_pixels, sample_ground
 
 logger = logging.getLogger(__name__)
 
 DETECTING_SPEEDUP = 3  # detection covers about this many times the pixels that training does in a second
-ONE_VALIDATION_SHARE = 0.03  # of the run's time, at most; a short run validates three times
+READING_PIXELS_PER_S = 40e6  # the limit on a scan, however fast the device
+ONE_VALIDATION_SHARE = 0.02  # of the run's time, at most; a short run validates twice
 INTERIM_VALIDATION_SHARE = 0.015  # for all those before the end
 MOST_INTERIM_VALIDATIONS = 50
 EXPORTS_TO_SHIP, EXPORTS_TO_QUANTIZE = 2, 5  # what those take, in units of one export's time on this machine
 LEAST_TRAINING_SHARE = 0.25
-SPARE_S = 5  # for starting and leaving the program, and drawing the run's page
+SPARE_S = 4  # for starting and leaving the program, and drawing the run's page
+
+
+class Rehearsal(NamedTuple):
+    export_s: float
+    cpu_pixel_s: float = 0.0  # to run the export on one working pixel; measured where training says nothing of that
 
 
 class Budget:
@@ -27,6 +33,8 @@ class Budget:
     Attributes:
         validate: Scores the validation sample.
         validate_every: The share of the run between two validations.
+        only_times_validation: The run is too short for validations before its end, so those only measure the time.
+        total_s: How long the whole run is expected to take; 0 until `plan`.
         export_s: How long an export takes.
     """
 
@@ -37,11 +45,15 @@ class Budget:
         splits: Splits,
         options: ReadOptions,
         validation_share: float | None = None,
+        processes: int = 1,
     ) -> None:
         self.clock, self.sampler, self.splits, self.recipe = clock, sampler, splits, sampler.recipe
         self.validate = Validator(sample_ground(splits.val, validation_share or 1), options)
         self.validate_every = 1.0
-        self.export_s = self._report_s = 0.0
+        self.only_times_validation = False
+        self.total_s = self.export_s = self._cpu_pixel_s = self._report_s = 0.0
+        self._processes = processes
+        self._working_share = float(sampler.store.scales.prod(axis=1).mean())  # working pixels per scene pixel
 
     @property
     def reported(self) -> Dataset:
@@ -54,28 +66,29 @@ class Budget:
     def left_for_int8_s(self) -> float:
         return self.clock.left_s - self._report_s - SPARE_S
 
-    def note_export(self, seconds: float) -> None:
-        self.export_s = seconds
+    def note_rehearsal(self, rehearsal: Rehearsal) -> None:
+        self.export_s, self._cpu_pixel_s = rehearsal
         self.reserve()
 
     def plan(self, step_s: float, validation_share: float | None) -> float:
         """Once a step's time is known: size the validation sample, unless its share is given. Returns that share."""
         sampler, length, val = self.sampler, self.clock.length, self.splits.val
-        total_s = min(self.clock.limit_s, step_s * (length.steps or math.inf))
-        working_pixel_s = step_s / (sampler.batch_size * sampler.crop_px**2) / DETECTING_SPEEDUP
+        total_s = self.total_s = min(self.clock.limit_s, step_s * (length.steps or math.inf))
+        # One process validates, with no help from the others.
+        working_pixel_s = step_s * self._processes / (sampler.batch_size * sampler.crop_px**2) / DETECTING_SPEEDUP
 
         def scoring_s(dataset: Dataset) -> float:
-            return (
-                working_pixel_s * sampler.store.scales.prod(axis=1).mean() * sum(map(labelled_pixels, dataset.images))
-            )
+            return ground_pixels(dataset) * max(working_pixel_s * self._working_share, 1 / READING_PIXELS_PER_S)
 
-        share = validation_share or min(ONE_VALIDATION_SHARE * total_s / scoring_s(val), 1.0)
+        slowest_s = max(scoring_s(val), self._on_cpu_s(val))
+        share = validation_share or min(ONE_VALIDATION_SHARE * total_s / slowest_s, 1.0)
         sample = sample_ground(val, share)
         self.validate = Validator(sample, self.validate.options, scoring_s(sample))
         self._report_s = 0.0 if self.reported is sample else scoring_s(self.reported)
         interim = min(INTERIM_VALIDATION_SHARE * total_s // self.validate.expected_s, MOST_INTERIM_VALIDATIONS)
-        if length.minutes:
-            interim = max(interim, 1)  # so that the time kept back for the end is measured, not guessed
+        if length.minutes and not interim:
+            interim = 1  # so that the time kept back for the end is measured, not guessed
+            self.only_times_validation = self.recipe.keep == "last" and len(sample.images) > 2 * TIMED_ONE_IN
         self.validate_every = 1 / (interim + 1)
         self.reserve()
 
@@ -98,8 +111,11 @@ class Budget:
 
     def reserve(self) -> None:
         """Keep back the time that the end of the run needs, by the latest validation's."""
-        validations = 1 + self.recipe.quantize + (self.recipe.keep == "best")
-        exports = EXPORTS_TO_SHIP + EXPORTS_TO_QUANTIZE * self.recipe.quantize
-        self.clock.reserve_s = (
-            validations * self.validate.expected_s + exports * self.export_s + self._report_s + SPARE_S
-        )
+        float_s = self.validate.expected_s
+        end_s = float_s * (1 + (self.recipe.keep == "best")) + EXPORTS_TO_SHIP * self.export_s
+        if self.recipe.quantize:  # 8 bits are validated on the CPU, whatever trained them
+            end_s += EXPORTS_TO_QUANTIZE * self.export_s + max(float_s, self._on_cpu_s(self.validate.dataset))
+        self.clock.reserve_s = end_s + self._report_s + SPARE_S
+
+    def _on_cpu_s(self, dataset: Dataset) -> float:
+        return self._cpu_pixel_s * self._working_share * ground_pixels(dataset)

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
 from skyspot.errors import SkyspotError
 from skyspot.files import DRAFT_PREFIX, replacing
+from skyspot.nn.weights import read_safetensors
 from skyspot.spec import run_folder
 from skyspot.spec.metadata import parse_info
 from skyspot.spec.settings import RunSettings
@@ -58,10 +59,9 @@ def save_scores(folder: Path, scores: Mapping[str, object]) -> None:
 def load_checkpoint(folder: Path) -> tuple[dict[str, Tensor], RunRecord]:
     path = folder / run_folder.STATE
     try:
-        with safe_open(path, framework="pt") as file:
-            metadata = file.metadata() or {}
-            parse_info(metadata.get(INFO_KEY), path)  # refuses a newer format by name
-            return file.get_tensors(), RunRecord.model_validate_json(metadata.get(RECORD_KEY, ""))
+        tensors, metadata = read_safetensors(path)
+        parse_info(metadata.get(INFO_KEY), path)  # refuses a newer format by name
+        return tensors, RunRecord.model_validate_json(metadata.get(RECORD_KEY, ""))
     except (SafetensorError, OSError, ValidationError) as error:
         raise SkyspotError(
             f"{path} is missing or damaged, so the run cannot be resumed.\n"

@@ -3,12 +3,12 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from skyspot.errors import SkyspotError
-from skyspot.formats.dataset import Dataset
+from skyspot.formats.dataset import Dataset, LabelledImage
 from skyspot.formats.options import ReadOptions
 from skyspot.formats.reading import read_dataset
 from skyspot.formats.splits import Splits, split_dataset
@@ -18,6 +18,7 @@ from skyspot.imagery import Window
 from skyspot.sampling.store import open_image
 from skyspot.spec.recipe import Recipe
 from skyspot.training.job import Job
+from skyspot.training.shared_store import SharedStore
 
 logger = logging.getLogger(__name__)
 
@@ -59,16 +60,23 @@ def read_splits(job: Job, recipe: Recipe, earlier: Sequence[TrainedOn]) -> tuple
     return Splits(train, val, test, splits.description), trained_on
 
 
-def check_images(splits: Splits, job: Job) -> None:
-    """Decode the end of each image, so that a truncated one is found now and not hours in.
+def check_images(splits: Splits, store: SharedStore, job: Job) -> None:
+    """Decode each image, into the cache or else only its end, so that a truncated one is found now and not hours in.
 
     A run with a time limit spares this a small share of it, and begins with the images that it would read last.
     """
+
+    def in_turn() -> Iterator[tuple[LabelledImage, bool]]:
+        yield from ((image, False) for image in (*splits.test.images, *splits.val.images))
+        yield from zip(store.images, store.fill(), strict=True)
+
     deadline = time.monotonic() + (CHECKING_SHARE * 60 * job.minutes if job.minutes else math.inf)
-    images = {image.path: image for part in (splits.test, splits.val, splits.train) for image in part.images}
-    for image in images.values():
-        with open_image(image, job.options) as scene:
-            scene.read(Window(scene.width - 1, scene.height - 1, 1, 1))
+    checked = set()
+    for image, cached in in_turn():
+        if not cached and image.path not in checked:
+            checked.add(image.path)
+            with open_image(image, job.options) as scene:
+                scene.read(Window(scene.width - 1, scene.height - 1, 1, 1))
         if time.monotonic() > deadline:
             return
 

@@ -22,24 +22,34 @@ from skyspot.scoring.scores import Scores
 from skyspot.spec import run_folder
 from skyspot.spec.metadata import ModelInfo
 from skyspot.spec.recipe import Recipe
-from skyspot.training.budget import EXPORTS_TO_QUANTIZE, Budget
+from skyspot.training.budget import EXPORTS_TO_QUANTIZE, Budget, Rehearsal
 
 logger = logging.getLogger(__name__)
 
 MOST_INT8_LOSS = 0.005
 CALIBRATION_PIXELS = 16 * 256**2
+FEWEST_CALIBRATION_CROPS = 8
+TIMED_SIDE_PX = 640
 
 
 class _OutOfTime(Exception):
     pass
 
 
-def rehearse_export(network: Network, info: ModelInfo) -> float:
-    """The seconds that an export takes here. A network that cannot be exported fails now, before it has trained."""
+def rehearse_export(network: Network, info: ModelInfo, device: torch.device, int8: bool) -> Rehearsal:
+    """Time what the end of the run does on the CPU. A network that cannot be exported fails now, untrained."""
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
-        export_onnx(network, info, Path(folder, "rehearsal.onnx"))
-    return time.monotonic() - started
+        path = Path(folder, "rehearsal.onnx")
+        export_onnx(network, info, path)
+        export_s = time.monotonic() - started
+        if device.type == "cpu" or not int8:
+            return Rehearsal(export_s)
+        runtime, tile = OpenVinoRuntime(path, cached=False), np.zeros((TIMED_SIDE_PX,) * 2 + (info.bands,), np.uint8)
+    runtime(tile)  # the first call builds the kernels
+    started = time.monotonic()
+    runtime(tile)
+    return Rehearsal(export_s, (time.monotonic() - started) / TIMED_SIDE_PX**2)
 
 
 def ship(network: Network, info: ModelInfo, folder: Path, device: torch.device, budget: Budget, int8: bool) -> Scores:
@@ -91,7 +101,7 @@ def _try_int8(float_path: Path, float_scores: Scores, info: ModelInfo, budget: B
 
 def _calibration(sampler: Sampler) -> list[np.ndarray]:
     """Crops as scenes really look: a mosaic's seams and shifted colours would widen the ranges for nothing."""
-    plain = Recipe(crop_px=sampler.crop_px, batch=sampler.batch_size, mosaic_share=0, brightness=0, hue=0, saturation=0)
+    plain = Recipe(crop_px=sampler.crop_px, batch=1, mosaic_share=0, brightness=0, hue=0, saturation=0)
     sampler = Sampler(sampler.store, plain, sampler.seed)
-    batches = -(-CALIBRATION_PIXELS // (sampler.batch_size * sampler.crop_px**2))
-    return [crop.pixels for step in range(batches) for crop in sampler.batch(step)]
+    crops = max(CALIBRATION_PIXELS // sampler.crop_px**2, FEWEST_CALIBRATION_CROPS)
+    return [crop.pixels for step in range(crops) for crop in sampler.batch(step)]

@@ -2,35 +2,32 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import statistics
+from collections.abc import Iterable, Mapping
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from skyspot.errors import SkyspotError
-from skyspot.geometry.polygons import smallest_rectangles
-from skyspot.nn.devices import autocast
 from skyspot.nn.network import Network
-from skyspot.sampling.crop import Crop
 from skyspot.spec.recipe import Recipe
-from skyspot.training.criterion import build_criterion
+from skyspot.training.backward import Backward
+from skyspot.training.batches import Batch
 from skyspot.training.optimizers import build_optimizer
-from skyspot.training.targets import Targets
+from skyspot.training.team import Team
 
 MOST_BAD_STEPS = 10
 
 
 class Learner:
-    def __init__(self, network: Network, recipe: Recipe, device: torch.device, pretrained: bool) -> None:
+    def __init__(self, network: Network, recipe: Recipe, team: Team, pretrained: bool) -> None:
         if pretrained:
             network.freeze()
-        self.network = network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.network = network.to(team.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.average: Network = copy.deepcopy(self.network).eval()
-        self.recipe, self.device = recipe, device
+        self.recipe, self.team, self.device = recipe, team, team.device
         self.step = 0
-        self._criterion = build_criterion(self.network)
+        self._backward = Backward(self.network, team)
         self._optimizer = build_optimizer(self.network, recipe, pretrained)
         self._moving, self._averaged = _changing_tensors(self.network), _changing_tensors(self.average)
         self._counts, self._averaged_counts = _counters(self.network), _counters(self.average)
@@ -44,30 +41,31 @@ class Learner:
         """Whether the optimiser has just stepped. Summed gradients are not saved, so only then may a run pause."""
         return self.step > 0 and self.step % self.recipe.accumulate == 0
 
-    def learn(self, crops: Sequence[Crop], rate_share: float) -> dict[str, float]:
-        """Take one step, and return its losses by name; none if it had to be skipped."""
+    def learn(self, batch: Batch, rate_share: float, long_to_go: bool = False) -> dict[str, float]:
+        """Take one step with the team, and return its losses by name; none if it had to be skipped.
+
+        Args:
+            batch: This process's part.
+            long_to_go: Enough of the run is left to repay compiling.
+        """
         # At their own pace, BatchNorm's statistics take hundreds of steps to forget their start: a short run's model
         # would find nothing.
         for norm, momentum in self._norm_momenta.items():
             norm.momentum = max(momentum, (self._batches_before[norm] + self.step + 1) ** -0.5)
-        levels, targets = _to_tensors(crops, self.device)
-        with autocast(self.device):
-            raw = self.network(levels)
-        terms = self._criterion(raw, targets)
-        loss = torch.stack(list(terms.values())).sum()
+        # A compiled network would be compiled anew for each momentum.
+        if long_to_go and all(norm.momentum == momentum for norm, momentum in self._norm_momenta.items()):
+            self._backward.compile(graphs=self.recipe.accumulate == 1)
+        losses = self._backward(batch)
         self.step += 1
-        if not loss.isfinite():
-            self._skip(crops)
+        reports = self.team.gather((losses, () if math.isfinite(sum(losses.values())) else batch.images))
+        if suspects := {name for _, names in reports for name in names}:
+            self._skip(suspects)
             return {}
         self._bad_steps = 0
-        loss.backward()
         if self.is_settled:
-            for group in self._optimizer.param_groups:
-                group["lr"] = group["full_rate"] * rate_share
-            self._optimizer.step()
-            self._optimizer.zero_grad()
+            self._update_weights(rate_share)
             self._update_average()
-        return {name: term.item() for name, term in terms.items()}
+        return {name: statistics.fmean(each[name] for each, _ in reports) for name in losses}
 
     def state(self) -> dict[str, Tensor]:
         """All that `restore` needs to go on exactly, between two optimiser steps."""
@@ -97,6 +95,17 @@ class Learner:
         """What each BatchNorm had seen before this run, in the weights that it started from."""
         return {norm: max(int(norm.get_buffer("num_batches_tracked")) - self.step, 0) for norm in self._norm_momenta}
 
+    def _update_weights(self, rate_share: float) -> None:
+        if self.team.place.size > 1:
+            gradients = [parameter.grad for parameter in self.network.parameters() if parameter.grad is not None]
+            norms = [norm for norm in self._norm_momenta if norm.training]
+            self.team.average([*gradients, *(n.get_buffer(f"running_{s}") for n in norms for s in ("mean", "var"))])
+        for group in self._optimizer.param_groups:
+            group["lr"] = group["full_rate"] * rate_share
+        self._backward.scaler.step(self._optimizer)
+        self._backward.scaler.update()
+        self._optimizer.zero_grad()
+
     @torch.no_grad()
     def _update_average(self) -> None:
         updates = self.step // self.recipe.accumulate
@@ -105,10 +114,11 @@ class Learner:
         torch._foreach_copy_(self._averaged_counts, self._counts)
 
     @torch.no_grad()
-    def _skip(self, crops: Sequence[Crop]) -> None:
+    def _skip(self, images: Iterable[str]) -> None:
+        self._optimizer.zero_grad()
         self._bad_steps += 1
         if self._bad_steps >= MOST_BAD_STEPS:
-            names = ", ".join(sorted({name for crop in crops for name in crop.images}))
+            names = ", ".join(sorted(images))
             raise SkyspotError(
                 f"The loss has not been finite for {MOST_BAD_STEPS} steps. The last batch came from: {names}.\n"
                 f"Check those images for extreme values, or try --set rate={self.recipe.rate / 4:g}."
@@ -124,20 +134,3 @@ def _changing_tensors(network: Network) -> list[Tensor]:
 
 def _counters(network: Network) -> list[Tensor]:
     return [buffer for buffer in network.buffers() if not buffer.is_floating_point()]
-
-
-def _to_tensors(crops: Sequence[Crop], device: torch.device) -> tuple[Tensor, Targets]:
-    most = max(1, *(len(crop.objects) for crop in crops))
-    boxes, labels = np.zeros((len(crops), most, 4), np.float32), np.full((len(crops), most), -1)
-    for row, crop in enumerate(crops):
-        boxes[row, : len(crop.objects)] = crop.objects.boxes
-        labels[row, : len(crop.objects)] = crop.objects.labels
-    angles = None
-    if crops[0].objects.corners is not None:
-        rectangles = np.zeros((len(crops), most, 5), np.float32)
-        rectangles[labels >= 0] = smallest_rectangles(np.concatenate([crop.objects.outlines for crop in crops]))
-        centers, halves = rectangles[..., :2], rectangles[..., 2:4] / 2
-        boxes, angles = np.dstack([centers - halves, centers + halves]), torch.from_numpy(rectangles[..., 4]).to(device)
-    pixels, background = np.stack([crop.pixels for crop in crops]), np.stack([crop.background for crop in crops])
-    levels, *targets = (torch.from_numpy(array).to(device) for array in (pixels, boxes, labels, background))
-    return levels.permute(0, 3, 1, 2).float(), replace(Targets(*targets), angles=angles)

@@ -4,18 +4,22 @@ import logging
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
+from threading import Event
 
 from skyspot.errors import SkyspotError
 from skyspot.nn.runtime import TorchRuntime
 from skyspot.nn.weights import load_weights, save_weights
 from skyspot.progress import Progress
 from skyspot.report.run_page import run_page
+from skyspot.sampling.sampler import Sampler
 from skyspot.scoring.scores import Scores
 from skyspot.spec import run_folder
+from skyspot.training.batches import Batch
 from skyspot.training.budget import Budget
 from skyspot.training.checkpoint import RunRecord, remove_stale_files, save_checkpoint, save_readable, save_scores
+from skyspot.training.feed import open_feed
 from skyspot.training.finish import rehearse_export, runtime_for, ship
 from skyspot.training.interrupt import deferred_interrupt
 from skyspot.training.learner import Learner
@@ -28,12 +32,13 @@ HISTORY_ROWS = 50
 CHECKPOINT_EVERY_S = 60
 STEPS_TO_MEASURE = 8
 LAST_INTERIM_VALIDATION = 0.95  # past this share of the run, the final one is near enough
+WORTH_COMPILING_S = 15 * 60  # compiling a large network takes minutes
 
 
 class Run:
     def __init__(self, folder: Path, record: RunRecord, learner: Learner, budget: Budget, overwrite: bool) -> None:
         self.folder, self.record, self.learner, self.budget = folder, record, learner, budget
-        self.clock, self.sampler = budget.clock, budget.sampler
+        self.clock, self.sampler, self.team = budget.clock, budget.sampler, learner.team
         self.recipe, self.info = record.settings.recipe, record.settings.info
         self._is_new, self._overwrite = learner.step == 0, overwrite
         self._losses: dict[str, list[float]] = defaultdict(list)
@@ -45,16 +50,18 @@ class Run:
                 logger.info("The run has had its length. To train on, give other --minutes or more --epochs.")
                 self.clock.lift_limit()
             else:
-                self._train(progress, interrupted.is_set)
+                with open_feed(self.sampler, self.learner.step, self.team.place, self.team.device.type) as batches:
+                    self._train(batches, progress, interrupted)
                 self._close_training()
             progress("Validating and exporting", self.clock.fraction(self.learner.step))
             self._finish()
         if interrupted.is_set():
             raise KeyboardInterrupt
+        self.team.gather(None)  # no more steps
 
-    def _train(self, progress: Progress, interrupted: Callable[[], bool]) -> None:
-        learner, clock, record = self.learner, self.clock, self.record
-        self.budget.note_export(rehearse_export(learner.average, self.info))
+    def _train(self, batches: Iterator[Batch], progress: Progress, stop: Event) -> None:
+        learner, clock, record, interrupted = self.learner, self.clock, self.record, stop.is_set
+        self.budget.note_rehearsal(rehearse_export(learner.average, self.info, learner.device, self.recipe.quantize))
         if self._is_new:
             clock.setup_s = record.setup_s = clock.elapsed_s
         step_times: list[float] = []
@@ -63,9 +70,7 @@ class Run:
 
         while not (learner.is_settled and (fraction == 1 or interrupted())):
             began = time.monotonic()
-            share = rate_share(self.recipe, learner.step, fraction, self.sampler.steps_per_epoch)
-            for name, loss in learner.learn(self.sampler.batch(learner.step), share).items():
-                self._losses[name].append(loss)
+            self._step(next(batches), fraction, stop)
             if len(step_times) < STEPS_TO_MEASURE:
                 step_times.append(time.monotonic() - began)
                 if len(step_times) == STEPS_TO_MEASURE or clock.fraction(learner.step) == 1 or interrupted():
@@ -76,7 +81,7 @@ class Run:
             if not learner.is_settled or fraction == 1 or interrupted():
                 continue
             if validated + self.budget.validate_every <= fraction < LAST_INTERIM_VALIDATION:
-                self._checkpoint(self._validate_average())
+                self._checkpoint(self._validate_midway())
                 validated, logged, saved_s = fraction, fraction, clock.elapsed_s
             elif clock.elapsed_s >= saved_s + CHECKPOINT_EVERY_S:
                 self._checkpoint()
@@ -85,6 +90,16 @@ class Run:
                 self._log()
                 logged = fraction
         record.finished = fraction == 1
+
+    def _step(self, batch: Batch, fraction: float, stop: Event) -> None:
+        """This process's clock sets the rate for all. See `follow`."""
+        share = rate_share(self.recipe, self.learner.step, fraction, self.sampler.steps_per_epoch)
+        long_to_go = self.team.device.type == "cuda" and (1 - fraction) * self.budget.total_s > WORTH_COMPILING_S
+        order, *interrupted = self.team.gather((share, long_to_go))
+        if any(interrupted):
+            stop.set()
+        for name, loss in self.learner.learn(batch, *order).items():
+            self._losses[name].append(loss)
 
     def _close_training(self) -> None:
         if self.record.finished:
@@ -98,6 +113,13 @@ class Run:
 
     def _would_replace_a_run(self) -> bool:
         return self._is_new and any((self.folder / name).exists() for name in run_folder.ALL_FILES)
+
+    def _validate_midway(self) -> Scores | None:
+        if not self.budget.only_times_validation:
+            return self._validate_average()
+        self.budget.validate.time_on_part(TorchRuntime(self.learner.average, self.learner.device), self.info)
+        self.budget.reserve()
+        return None
 
     def _validate_average(self) -> Scores:
         scores = self.budget.validate(TorchRuntime(self.learner.average, self.learner.device), self.info)
@@ -154,3 +176,13 @@ class Run:
         facts = {"steps": self.learner.step, "finished": finished, "split": split, "sampled": sampled}
         save_scores(self.folder, {**facts, "on_tiles": bool(self.recipe.tile_px), **scores.to_json()})
         run_page(self.folder).save(self.folder / run_folder.PAGE, overwrite=True)
+
+
+def follow(learner: Learner, sampler: Sampler) -> None:
+    """In every process but the first: take the steps that its `Run` orders, until that has written the run."""
+    team = learner.team
+    with deferred_interrupt() as interrupted, open_feed(sampler, learner.step, team.place, team.device.type) as batches:
+        for batch in batches:
+            if (order := team.gather(interrupted.is_set())[0]) is None:
+                return
+            learner.learn(batch, *order)

@@ -8,13 +8,13 @@ from pathlib import Path
 import torch
 
 from skyspot.errors import SkyspotError
-from skyspot.nn.devices import pick_device
+from skyspot.formats.splits import Splits
+from skyspot.nn.devices import device_name, is_out_of_memory
 from skyspot.nn.network import Network
 from skyspot.nn.transfer import transfer_weights
 from skyspot.nn.weights import read_tensors
 from skyspot.progress import Progress
 from skyspot.sampling.sampler import Sampler
-from skyspot.sampling.store import Store
 from skyspot.spec.architecture import Architecture
 from skyspot.spec.metadata import ModelInfo
 from skyspot.spec.recipe import Recipe, read_recipe, resolve
@@ -23,10 +23,13 @@ from skyspot.training import plan
 from skyspot.training.budget import Budget
 from skyspot.training.checkpoint import RunRecord, load_checkpoint
 from skyspot.training.data import check_images, read_splits
+from skyspot.training.device_batch import check_batch, fit_batch
 from skyspot.training.job import Job
 from skyspot.training.learner import Learner
-from skyspot.training.run import Run
+from skyspot.training.run import Run, follow
 from skyspot.training.schedule import Clock
+from skyspot.training.shared_store import SharedStore
+from skyspot.training.team import Team, join_team
 
 logger = logging.getLogger(__name__)
 
@@ -35,19 +38,37 @@ CHOSEN_FROM_DATA = ("strides_px", "anchors", "epochs")  # what a run may have ch
 
 
 def run_job(job: Job, folder: Path, *, resume: bool, overwrite: bool, started: float, progress: Progress) -> None:
-    with ExitStack() as resources:
-        parts = _resume_run(job, folder, started, resources) if resume else _start_run(job, started, resources)
+    with join_team(job.device) as team, ExitStack() as resources:
         try:
-            Run(folder, *parts, overwrite).complete(progress)
-        except torch.OutOfMemoryError as error:
+            if not team.place.leads:
+                tensors, record = team.hand_out()
+                learner, sampler, _ = _reopen(job, folder, tensors, record.settings, team, resources)
+                team.gather(None)  # all are ready
+                return follow(learner, sampler)
+            record, learner, budget = (
+                _resume_run(job, folder, started, team, resources)
+                if resume
+                else _start_run(job, started, team, resources)
+            )
+            check_batch(budget.sampler.batch_size, team)
+            if team.place.size > 1:  # the others need neither the run's folder nor any weights that it starts from
+                logger.info("%d processes share each batch.", team.place.size)
+                team.hand_out(({name: tensor.cpu() for name, tensor in learner.state().items()}, record))
+                team.gather(None)
+            if team.device.type != "cpu":
+                logger.info("Training on %s.", device_name(team.device))
+            Run(folder, record, learner, budget, overwrite).complete(progress)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             raise SkyspotError(
-                "The device has too little memory for a batch. Lower --set batch; raising --set accumulate by the "
-                "same factor keeps the step's size."
+                f"{team.device} has too little memory for this network. Close other programs that use it, or choose "
+                "a smaller --model."
             ) from error
 
 
-def _start_run(job: Job, started: float, resources: ExitStack) -> tuple[RunRecord, Learner, Budget]:
-    device, seed = pick_device(job.device), job.seed or 0
+def _start_run(job: Job, started: float, team: Team, resources: ExitStack) -> tuple[RunRecord, Learner, Budget]:
+    seed = job.seed or 0
     tensors, source = read_tensors(job.weights) if job.weights else ({}, None)
     job, architecture, recipe = resolve_job(job, source.architecture if source else None)
     if source and source.architecture.oriented and not architecture.oriented:
@@ -60,11 +81,12 @@ def _start_run(job: Job, started: float, resources: ExitStack) -> tuple[RunRecor
         )
     earlier = source.trained_on if source else ()
     splits, trained_on = read_splits(job, recipe, earlier)
-    check_images(splits, job)
     profile = plan.plan_input(splits.train, recipe, job.options)
-    store = resources.enter_context(Store(splits.train, profile, job.options, recipe.cache_mb))
+    store = resources.enter_context(SharedStore(splits.train, profile, job.options, recipe.cache_mb))
+    check_images(splits, store, job)
     sizes = plan.measure_objects(store.targets)
-    recipe = plan.plan_recipe(recipe, splits.train, profile, sizes)
+    given_batch, recipe = recipe.batch, plan.plan_recipe(recipe, splits.train, profile, sizes)
+    recipe = recipe.model_copy(update={"batch": given_batch or fit_batch(Sampler(store, recipe, seed), team)})
     sampler = Sampler(store, recipe, seed)
     if not source and "strides_px" not in {*job.settings, *(read_recipe(job.recipe) if job.recipe else ())}:
         architecture = plan.plan_strides(architecture, store.targets)
@@ -94,7 +116,7 @@ def _start_run(job: Job, started: float, resources: ExitStack) -> tuple[RunRecor
         length = Length(steps=job.steps)
     else:
         length = plan.plan_length(
-            job.minutes, job.epochs or recipe.epochs, sampler.steps_per_epoch, device.type == "cpu"
+            job.minutes, job.epochs or recipe.epochs, sampler.steps_per_epoch, team.device.type == "cpu"
         )
     record = RunRecord(
         settings=RunSettings(
@@ -107,33 +129,40 @@ def _start_run(job: Job, started: float, resources: ExitStack) -> tuple[RunRecor
             pretrained=pretrained,
         )
     )
-    budget = Budget(Clock(length, started), sampler, splits, job.options)
-    return record, Learner(network, recipe, device, pretrained), budget
+    budget = Budget(Clock(length, started), sampler, splits, job.options, processes=team.place.size)
+    return record, Learner(network, recipe, team, pretrained), budget
 
 
-def _resume_run(job: Job, folder: Path, started: float, resources: ExitStack) -> tuple[RunRecord, Learner, Budget]:
+def _resume_run(
+    job: Job, folder: Path, started: float, team: Team, resources: ExitStack
+) -> tuple[RunRecord, Learner, Budget]:
     """The run in `folder`, at its last checkpoint. Of its settings, only the length may change."""
-    device = pick_device(job.device)
     tensors, record = load_checkpoint(folder)
-    settings = record.settings
+    job = _oriented(job) if record.settings.info.architecture.oriented else job
+    _refuse_changed_settings(job, record.settings, folder)
+    learner, sampler, splits = _reopen(job, folder, tensors, record.settings, team, resources)
+    _change_length(record, job, learner.step, sampler.steps_per_epoch, folder)
+    logger.info("Resuming at step %s, %.1f minutes in.", f"{learner.step:,}", record.elapsed_s / 60)
+    clock = Clock(record.settings.length, started, record.elapsed_s, record.setup_s)
+    return record, learner, Budget(clock, sampler, splits, job.options, record.validation_share, team.place.size)
+
+
+def _reopen(
+    job: Job, folder: Path, tensors: dict[str, torch.Tensor], settings: RunSettings, team: Team, resources: ExitStack
+) -> tuple[Learner, Sampler, Splits]:
+    """Take up a run whose choices are made: by an earlier command, or by the team's first process."""
     info, recipe = settings.info, settings.recipe
     job = _oriented(job) if info.architecture.oriented else job
-    _refuse_changed_settings(job, settings, folder)
     splits, trained_on = read_splits(job, recipe, info.trained_on[:-1])
     if (trained_on, splits.train.classes) != (info.trained_on[-1], info.classes):
         raise SkyspotError(
             f"{job.data} is not the data that {folder} began with: its training images or classes differ.\n"
             f"Resume with the same data and options, or train a new run with --weights {folder}."
         )
-    sampler = Sampler(
-        resources.enter_context(Store(splits.train, info.input, job.options, recipe.cache_mb)), recipe, settings.seed
-    )
-    _change_length(record, job, int(tensors["step"]), sampler.steps_per_epoch, folder)
-    learner = Learner(Network(info.architecture, len(info.classes), info.bands), recipe, device, settings.pretrained)
+    store = resources.enter_context(SharedStore(splits.train, info.input, job.options, recipe.cache_mb))
+    learner = Learner(Network(info.architecture, len(info.classes), info.bands), recipe, team, settings.pretrained)
     learner.restore(tensors)
-    logger.info("Resuming at step %s, %.1f minutes in.", f"{learner.step:,}", record.elapsed_s / 60)
-    clock = Clock(record.settings.length, started, record.elapsed_s, record.setup_s)
-    return record, learner, Budget(clock, sampler, splits, job.options, record.validation_share)
+    return learner, Sampler(store, recipe, settings.seed), splits
 
 
 def _change_length(record: RunRecord, job: Job, step: int, steps_per_epoch: float, folder: Path) -> None:

@@ -16,6 +16,8 @@ from skyspot.scoring.scenes import labelled_pixels, score_dataset
 from skyspot.scoring.scores import Scores
 from skyspot.spec.metadata import ModelInfo
 
+TIMED_ONE_IN = 6
+
 
 class Validator:
     """Scores runtimes on one fixed set of scenes, and remembers how long that takes."""
@@ -32,6 +34,16 @@ class Validator:
         scores = score_dataset(self.dataset, found)
         self.expected_s = time.monotonic() - started
         return scores
+
+    def time_on_part(self, runtime: Runtime, info: ModelInfo) -> None:
+        """Learn how long a validation takes from a few of the scenes."""
+        part = Validator(self.dataset.with_images(self.dataset.images[::TIMED_ONE_IN]), self.options)
+        part(runtime, info)
+        self.expected_s = part.expected_s * ground_pixels(self.dataset) / ground_pixels(part.dataset)
+
+
+def ground_pixels(dataset: Dataset) -> float:
+    return sum(map(labelled_pixels, dataset.images))
 
 
 def sample_ground(dataset: Dataset, share: float) -> Dataset:

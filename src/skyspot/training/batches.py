@@ -1,0 +1,40 @@
+"""A step's crops as a few arrays. This needs no PyTorch, so the processes that draw them start quickly."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from skyspot.geometry.polygons import smallest_rectangles
+from skyspot.sampling.crop import Crop
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`pixels` is (B, H, W, bands), and `images` names what they show. The rest are as in `Targets`."""
+
+    pixels: np.ndarray
+    boxes: np.ndarray
+    labels: np.ndarray
+    background: np.ndarray
+    angles: np.ndarray | None
+    images: frozenset[str]
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+
+def collate(crops: Sequence[Crop]) -> Batch:
+    most = max(1, *(len(crop.objects) for crop in crops))
+    boxes, labels = np.zeros((len(crops), most, 4), np.float32), np.full((len(crops), most), -1)
+    for row, crop in enumerate(crops):
+        boxes[row, : len(crop.objects)] = crop.objects.boxes
+        labels[row, : len(crop.objects)] = crop.objects.labels
+    angles = None
+    if crops[0].objects.corners is not None:
+        rectangles = np.zeros((len(crops), most, 5), np.float32)
+        rectangles[labels >= 0] = smallest_rectangles(np.concatenate([crop.objects.outlines for crop in crops]))
+        centers, halves = rectangles[..., :2], rectangles[..., 2:4] / 2
+        boxes, angles = np.dstack([centers - halves, centers + halves]), rectangles[..., 4].copy()
+    pixels, background = np.stack([crop.pixels for crop in crops]), np.stack([crop.background for crop in crops])
+    return Batch(pixels, boxes, labels, background, angles, frozenset(name for crop in crops for name in crop.images))
