@@ -17,7 +17,7 @@ from skyspot.formats.trained_on import record_training
 from skyspot.nn.weights import read_tensors
 from skyspot.spec.architecture import ARCHITECTURES, Architecture
 from skyspot.spec.recipe import Recipe
-from skyspot.training import backward, learner, run
+from skyspot.training import backward, budget, learner, run
 from skyspot.training.data import read_splits
 from skyspot.training.job import Job
 from skyspot.training.plan import plan_strides
@@ -138,7 +138,8 @@ main()
     assert not list((tmp_path / "killed").glob(".*"))
 
 
-def test_minutes_bound_the_whole_run(data, tmp_path, monkeypatch):
+@pytest.mark.parametrize("short", [False, True], ids=["with interim validations", "too short for them"])
+def test_minutes_bound_the_whole_run(data, tmp_path, monkeypatch, caplog, short):
     """On a clock that only steps and validations move, so that the machine's speed plays no part."""
     now = [1.0]
 
@@ -152,8 +153,13 @@ def test_minutes_bound_the_whole_run(data, tmp_path, monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     monkeypatch.setattr(learner.Learner, "learn", taking(2, learner.Learner.learn))
     monkeypatch.setattr("skyspot.training.validation.score_dataset", taking(0.5, skyspot.scoring.scenes.score_dataset))
-    skyspot.train(data, tmp_path / "run", minutes=2, settings=QUICK)
+    if short:
+        monkeypatch.setattr(budget, "INTERIM_VALIDATION_SHARE", 0)
+        monkeypatch.setattr(budget, "TIMED_ONE_IN", 0)  # two scenes then count as enough to time a part of
+    with caplog.at_level("INFO"):
+        skyspot.train(data, tmp_path / "run", minutes=2, settings=QUICK)
     assert 110 < now[0] - 1 <= 120
+    assert ("validation mAP50" in caplog.text) != short
 
 
 def test_weights_carry_over_by_class_name_and_their_images_stay_unscored(data, trained, tmp_path, caplog):

@@ -2,6 +2,7 @@
 
 import logging
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Lock
 
@@ -60,10 +61,11 @@ class TorchRuntime:
 
     def _upload(self, levels: np.ndarray) -> Tensor:
         tile = torch.from_numpy(np.require(levels, requirements=["C_CONTIGUOUS", "WRITEABLE"]))
-        if self._copying is None:
-            return tile
-        with torch.cuda.stream(self._copying):  # the copy holds up this caller, but not the batch that is running
-            return tile.to(self.device)
+        if self._copying is not None:
+            # The copy holds up this caller, but not the batch that is running. With no room, it is left for `_run`.
+            with torch.cuda.stream(self._copying), suppress(torch.OutOfMemoryError):
+                return tile.to(self.device)
+        return tile
 
     def _serve(self) -> None:
         while batch := self._next_batch():
@@ -87,7 +89,7 @@ class TorchRuntime:
     @torch.inference_mode()
     def _run(self, batch: list[_Request]) -> list[Outputs]:
         # (B, H, W, bands) is channels-last already, so the permutation moves nothing.
-        levels = torch.stack([request.tile for request in batch]).to(self.device).permute(0, 3, 1, 2).float()
+        levels = torch.stack([request.tile.to(self.device) for request in batch]).permute(0, 3, 1, 2).float()
         with autocast(self.device):
             raw = self._network(levels)
         boxes, scores = self._network.decode(raw)
