@@ -32,10 +32,11 @@ class GdalBands:
     unread: Sequence[int] = ()  # data bands that were not chosen
     palette: np.ndarray | None = None  # (entries, chosen colours and then alpha)
 
-    def read(self, dataset: rasterio.DatasetReader, window: Window) -> Tile:
+    def read(self, dataset: rasterio.DatasetReader, window: Window, rgb: np.ndarray | None = None) -> Tile:
+        """`rgb` is the window's three bands, if they are decoded already."""
         x1, y1, x2, y2 = window.bounds
         ranges = (y1, y2), (x1, x2)
-        pixels = _interleaved(dataset, self.numbers, window)
+        pixels = _interleaved(dataset, self.numbers, window) if rgb is None else rgb
         masks = [finite(pixels)]
         if self.nodata is not None:
             has_data = not_nodata(pixels, self.nodata)

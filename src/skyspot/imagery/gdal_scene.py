@@ -14,6 +14,7 @@ from skyspot.errors import SkyspotError
 from skyspot.imagery.gdal_bands import GdalBands, has_mask_band, plan_bands
 from skyspot.imagery.gdal_file import CACHE_BYTES, GdalFile
 from skyspot.imagery.gdal_header import read_georeference, read_orientation, turned
+from skyspot.imagery.jpeg_blocks import has_jpeg_blocks, read_jpeg_blocks
 from skyspot.imagery.orientation import Orientation
 from skyspot.imagery.raster import Raster, Tile
 from skyspot.imagery.scene import Scene, SceneHeader, WholeScene, refuse_too_large
@@ -66,11 +67,15 @@ class GdalScene(Scene):
         self._overviews: dict[int, _Overview] = {}
         # Over a network, a table of blocks that failed to arrive would look like a table of unwritten blocks.
         self._may_be_sparse = dataset.driver == "GTiff" and not file.remote
+        self._jpeg_blocks = plan.numbers == [1, 2, 3] and not file.remote and has_jpeg_blocks(dataset)
         self._table_is_whole = False
         self._last_lookup: tuple[tuple[range, range] | None, bool] = None, False
 
     def _read(self, window: Window) -> Tile:
-        return self._file.use(lambda dataset: self._plan.read(dataset, window))
+        def read(dataset: rasterio.DatasetReader) -> Tile:
+            return self._plan.read(dataset, window, read_jpeg_blocks(dataset, window) if self._jpeg_blocks else None)
+
+        return self._file.use(read)
 
     def _is_unwritten(self, window: Window) -> bool:
         if not self._may_be_sparse:
