@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from models import tiny_info, tiny_input, tiny_network
+from models import TINY, tiny_info, tiny_input, tiny_network
 
 from skyspot.errors import SkyspotError
 from skyspot.inference.onnx_file import read_onnx
@@ -15,7 +15,7 @@ from skyspot.inference.openvino_runtime import OpenVinoRuntime
 from skyspot.nn.blocks import BLOCKS
 from skyspot.nn.export import export_onnx, restamp
 from skyspot.nn.network import Network
-from skyspot.nn.quantization import quantize_onnx
+from skyspot.nn.quantization import quantize_onnx, round_keeping_sums
 from skyspot.nn.runtime import TorchRuntime
 from skyspot.nn.weights import load_weights, save_weights
 from skyspot.spec.architecture import ARCHITECTURES
@@ -137,6 +137,19 @@ def test_the_8_bit_export_is_small_and_close_to_float(exports):
     float_boxes, float_scores = OpenVinoRuntime(exports / "float.onnx", exact=True)(noise(96, 128))
     assert np.abs(boxes - float_boxes).mean() < 1
     assert np.corrcoef(scores.ravel(), float_scores.ravel())[0, 1] > 0.95
+
+
+def test_concatenated_maps_of_both_signs_stay_close_to_float_in_8_bits(tmp_path):
+    info = tiny_info(architecture=TINY.changed({"activation": "leaky-relu"}))
+    export_onnx(tiny_network(info), info, tmp_path / "float.onnx")
+    quantize_onnx(tmp_path / "float.onnx", [noise(96, 128, seed=2)], info, tmp_path / "int8.onnx")
+    _, scores = OpenVinoRuntime(tmp_path / "int8.onnx")(noise(96, 128))
+    assert np.corrcoef(scores.ravel(), in_float32(tiny_network(info), noise(96, 128))[1].ravel())[0, 1] > 0.95
+
+
+def test_rounding_moves_the_fewest_weights_that_keep_a_kernels_sum():
+    kernels = np.array([[0.4, 0.3, 0.45], [-1.4, -1.3, 2.0], [0.9, -0.9, 5.1]])
+    assert round_keeping_sums(kernels).tolist() == [[0, 0, 1], [-2, -1, 2], [1, -1, 5]]
 
 
 def test_8_bit_results_are_the_same_on_a_cpu_without_vnni_or_bf16(exports, tmp_path):
