@@ -1,5 +1,7 @@
 """The `skyspot` program."""
 
+import atexit
+import gc
 import logging
 import sys
 
@@ -19,6 +21,9 @@ from skyspot.cli.inspect import inspect
 from skyspot.cli.models import models
 from skyspot.cli.train import train
 from skyspot.errors import SkyspotError
+
+OBJECTS_PER_COLLECTION = 20_000
+"""Imports make many objects and little garbage, and at Python's own rate it searches them over and over."""
 
 app = typer.Typer(
     help="Find small objects in satellite and drone imagery.",
@@ -49,6 +54,8 @@ def show_notices() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)  # Python's last searches for garbage would be a fifth of a small `detect`
     try:
         app()
     except SkyspotError as error:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from rich.console import Console
 
-from skyspot.progress import Progress
+from skyspot.progress import Progress, silent
 
 # Markup is off, because file and class names are the user's text.
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -31,6 +31,9 @@ class NoticeHandler(logging.Handler):
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     """A bar with the time left, shown only on a terminal."""
+    if not messages.is_terminal:
+        yield silent
+        return
     from rich import progress
 
     with progress.Progress(
@@ -40,7 +43,6 @@ def progress_bar() -> Iterator[Progress]:
         progress.TimeRemainingColumn(),
         console=messages,
         transient=True,
-        disable=not messages.is_terminal,
         refresh_per_second=2,
     ) as bar:
         task = bar.add_task("Starting", total=1)
