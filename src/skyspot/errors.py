@@ -18,7 +18,10 @@ def needs_train_extra(purpose: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in TRAIN_EXTRA_MODULES:
             raise
-        raise SkyspotError(
-            f"{purpose} needs {error.name}, which is not installed.\n"
-            'In skyspot\'s source folder, run: pip install ".[train]"'
-        ) from error
+        raise missing_extra(purpose, error.name, "train") from error
+
+
+def missing_extra(purpose: str, module: str | None, extra: str) -> SkyspotError:
+    return SkyspotError(
+        f'{purpose} needs {module}, which is not installed.\nIn skyspot\'s source folder, run: pip install ".[{extra}]"'
+    )

@@ -3,24 +3,25 @@
 import json
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import shapely
 
-from skyspot.api.resuming import IMAGERY, Settings, already_scanned, imagery_digest, take_up
+from skyspot.api.jobs import Job, ScanJobs, survey
+from skyspot.api.resuming import IMAGERY, Settings, already_scanned, take_up
 from skyspot.api.search import Search, areas_to_scan
 from skyspot.errors import SkyspotError
 from skyspot.formats.layers.ground import LON_LAT, crs_of, place_area
 from skyspot.formats.writing import SceneReport, check_output, open_writer, remove_drafts
 from skyspot.geometry import Detections
-from skyspot.imagery import NamedSource, SceneHeader, Source
+from skyspot.imagery import NamedSource
 from skyspot.inference.journal import Journal, open_journal
 from skyspot.inference.scan import Row, all_ground
-from skyspot.inference.workers import Pending, finish_in_order
+from skyspot.inference.seams import Seam
 from skyspot.progress import Progress
 
 WORTH_RESUMING_S = 60
@@ -49,19 +50,6 @@ class BatchReport:
         return [scene for scene in self.scenes if scene.status == "failed"]
 
 
-@dataclass
-class _Job:
-    source: Source
-    header: SceneHeader
-    imagery: str | None = None
-    area: shapely.Geometry | None = None
-    error: str | None = None
-
-    @property
-    def key(self) -> str:
-        return json.dumps([self.header.name, self.imagery])
-
-
 def scan_batch(
     search: Search,
     sources: Sequence[NamedSource],
@@ -71,6 +59,7 @@ def scan_batch(
     preview: Path | None,
     overwrite: bool,
     resume: bool,
+    scan_jobs: ScanJobs,
     progress: Progress,
 ) -> BatchReport:
     """See `Detector.detect_to`."""
@@ -95,7 +84,7 @@ def scan_batch(
 
         keep_from = time.monotonic() + WORTH_RESUMING_S * journal.is_empty
         try:
-            _scan(search, jobs, journal, progress)
+            _scan(search, jobs, journal, scan_jobs, progress)
             _report_failures(jobs, any_scanned=bool(skipped))
             progress(f"Writing {out.name}", 1)
             if not (overwrite or resume):
@@ -113,9 +102,9 @@ def scan_batch(
     return report(scenes, counts=counts)
 
 
-def _make_jobs(search: Search, sources: Sequence[NamedSource]) -> list[_Job]:
+def _make_jobs(search: Search, sources: Sequence[NamedSource]) -> list[Job]:
     """Look at every source's header first, so that what can be refused is refused before any work."""
-    jobs = [_survey(search, source) for source in sources]
+    jobs = [survey(search, source) for source in sources]
     readable = [job for job in jobs if not job.error]
     if not readable:
         _report_failures(jobs, any_scanned=False)
@@ -127,43 +116,33 @@ def _make_jobs(search: Search, sources: Sequence[NamedSource]) -> list[_Job]:
     return jobs
 
 
-def _survey(search: Search, source: NamedSource) -> _Job:
-    try:
-        with search.open(source.source, source.name) as scene:
-            return _Job(source.source, scene.header, imagery_digest(source.source, scene.header))
-    except SkyspotError as error:
-        return _Job(source.source, SceneHeader(source.name, 0, 0), error=str(error))
-
-
-def _scan(search: Search, jobs: Sequence[_Job], journal: Journal, progress: Progress) -> None:
+def _scan(search: Search, jobs: Sequence[Job], journal: Journal, scan_jobs: ScanJobs, progress: Progress) -> None:
     """Bring each job's rows in the journal to their end, or give the job an error."""
     pixels = np.array([job.header.width * job.header.height for job in jobs], float)
-    shares = pixels / max(1, pixels.sum())
-    before = shares.cumsum() - shares
+    done = np.array([last.fraction if (last := journal.last_row(job.key)) else 0.0 for job in jobs])
+    unfinished = [job for job, fraction in zip(jobs, done, strict=True) if not job.error and fraction < 1]
+    numbers = {job.key: number for number, job in enumerate(jobs)}
 
-    def record(number: int, row: Row) -> tuple[str, float]:
-        journal.add(jobs[number].key, row)
-        return jobs[number].header.name, before[number] + shares[number] * row.fraction
+    def start_of(job: Job) -> Seam | None:
+        last = journal.last_row(job.key)
+        if last:
+            log.info("%s: going on from %.0f%%.", job.header.name, 100 * last.fraction)
+        return last.seam if last else None
 
-    def start_rows() -> Iterator[Pending[tuple[str, float]]]:
-        for number, job in enumerate(jobs):
-            last = journal.last_row(job.key)
-            if job.error or (last and last.fraction == 1):
-                continue
-            if last:
-                log.info("%s: going on from %.0f%%.", job.header.name, 100 * last.fraction)
-            try:
-                with search.open(job.source, job.header.name) as scene:
-                    for row in search.start_rows(scene, job.area, last.seam if last else None):
-                        yield row.then(partial(record, number))
-            except SkyspotError as error:
-                job.error = str(error)
-
-    for name, fraction in finish_in_order(start_rows()):
-        progress(name, fraction)
+    if not unfinished:
+        return
+    with closing(scan_jobs(search, unfinished, start_of)) as outcomes:
+        for job, outcome in outcomes:
+            if isinstance(outcome, Row):
+                journal.add(job.key, outcome)
+                done[numbers[job.key]] = outcome.fraction
+                progress(job.header.name, (pixels * done).sum() / pixels.sum())
+            else:
+                job.error = str(outcome)
+                done[numbers[job.key]] = 1
 
 
-def _report_failures(jobs: Sequence[_Job], any_scanned: bool) -> None:
+def _report_failures(jobs: Sequence[Job], any_scanned: bool) -> None:
     errors = [job.error for job in jobs if job.error]
     if len(errors) == len(jobs) and not any_scanned:
         others = f"None of the {len(jobs):,} scenes could be scanned. The first: " if len(jobs) > 1 else ""
@@ -173,7 +152,7 @@ def _report_failures(jobs: Sequence[_Job], any_scanned: bool) -> None:
 
 
 def _write(
-    search: Search, settings: Settings, jobs: Sequence[_Job], journal: Journal, out: Path, to: str | None, extend: bool
+    search: Search, settings: Settings, jobs: Sequence[Job], journal: Journal, out: Path, to: str | None, extend: bool
 ) -> tuple[tuple[SceneReport, ...], dict[str, int]]:
     scenes = []
     counts = np.zeros(len(search.classes), int)
@@ -212,7 +191,7 @@ def _warn_of_overlap(scenes: Sequence[SceneReport]) -> None:
         )
 
 
-def _draw(search: Search, jobs: Sequence[_Job], scenes: Sequence[SceneReport], journal: Journal, path: Path) -> None:
+def _draw(search: Search, jobs: Sequence[Job], scenes: Sequence[SceneReport], journal: Journal, path: Path) -> None:
     """Draw the scene in which most was found."""
     counts = {number: scene.count for number, scene in enumerate(scenes) if scene.status == "scanned"}
     if not counts:

@@ -1,14 +1,16 @@
 """Find objects in imagery of any size: with a stored model, or with any function of a tile."""
 
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from skyspot.api.batch import BatchReport, scan_batch
+from skyspot.api.jobs import ScanJobs, scan_here
 from skyspot.api.models import find_model, open_model
 from skyspot.api.result import Result
 from skyspot.api.resuming import digest
 from skyspot.api.search import Search, areas_to_scan
-from skyspot.errors import SkyspotError
+from skyspot.errors import SkyspotError, missing_extra
 from skyspot.formats.layers.label_files import SUBMISSION_FORMATS
 from skyspot.formats.writing import check_output, output_format
 from skyspot.imagery import Source, find_sources, open_scene
@@ -23,9 +25,10 @@ from skyspot.spec.metadata import ModelInfo
 class Detector:
     """A model that is ready to run. Made by `load` and `train`."""
 
-    def __init__(self, finder: Finder, file: Path) -> None:
+    def __init__(self, finder: Finder, file: Path, weights: Path | None = None) -> None:
         self.finder = finder
         self._file = file
+        self._weights = weights
         self._digest = digest(file.read_bytes())
 
     @property
@@ -93,6 +96,8 @@ class Detector:
         preview: str | Path | None = None,
         overwrite: bool = False,
         resume: bool = False,
+        cluster: str | None = None,
+        cluster_device: str | None = None,
         progress: Progress = silent,
     ) -> BatchReport:
         """Scan files, folders, patterns, list files or URLs into one output, in flat memory.
@@ -104,7 +109,10 @@ class Detector:
             to: The output's format, where its suffix does not tell.
             preview: A picture to draw of the scene in which most was found.
             resume: Go on with an unfinished scan, or add the failed and new scenes to a finished one.
+            cluster: Share the scenes among the workers of a Ray cluster: its HOST:PORT, or "local" to run one here.
+            cluster_device: "cpu" or "cuda", for those workers. By default, the cluster's GPUs if it has any.
         """
+        scan_jobs = scan_here if cluster is None else self._on_cluster(cluster, cluster_device)
         out, preview = Path(out).expanduser(), Path(preview).expanduser() if preview else None
         given = [sources] if isinstance(sources, Source) else list(sources)
         named = find_sources(given)
@@ -121,14 +129,30 @@ class Detector:
         finder = self.finder.with_passes(Passes(tuple(scales), flips))
         search = Search(finder, self._digest, min_score, tile_px, overlap_px, bands, gsd_m, aoi, allow_enlarging)
         return scan_batch(
-            search, named, out, to=to, preview=preview, overwrite=overwrite, resume=resume, progress=progress
+            search,
+            named,
+            out,
+            to=to,
+            preview=preview,
+            overwrite=overwrite,
+            resume=resume,
+            scan_jobs=scan_jobs,
+            progress=progress,
         )
+
+    def _on_cluster(self, address: str, device: str | None) -> ScanJobs:
+        if find_spec("ray") is None:
+            raise missing_extra("--cluster", "ray", "cluster")
+        from skyspot.api.cluster import Cluster
+
+        return Cluster(address, device, self._file, self._weights).scan
 
 
 def load(model: str | Path, device: str | None = None) -> Detector:
     """Open a run folder, a `.onnx` file or a `.safetensors` file, by default on the best device present."""
     files = find_model(model)
-    return Detector(Finder(*open_model(model, device)), files.export or files.need_weights("detecting"))
+    finder = Finder(*open_model(model, device))
+    return Detector(finder, files.export or files.need_weights("detecting"), files.weights)
 
 
 def scan(

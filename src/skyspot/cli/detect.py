@@ -39,6 +39,10 @@ def detect(
     resume: Annotated[
         bool, Option("--resume", help="Go on with a stopped scan, or add the failed and new scenes to a finished one.")
     ] = False,
+    cluster: Annotated[
+        str | None,
+        Option(metavar="ADDRESS|local", help="Share the scenes among a Ray cluster's workers; local runs one here."),
+    ] = None,
     overwrite: Overwrite = False,
     device: Device = None,
     as_json: Json = False,
@@ -49,7 +53,9 @@ def detect(
 
     check_output(out, to, overwrite=overwrite or resume)
     with _held_back("skyspot.api.models") as notices:
-        detector = load(model, device)
+        detector = load(model, device if cluster is None else "cpu")
+    if cluster is not None:
+        notices.clear()  # the model runs on the workers, which give their own
     try:
         with progress_bar() as bar:
             progress = _announcing(notices, bar)
@@ -69,6 +75,8 @@ def detect(
                 preview=preview,
                 overwrite=overwrite,
                 resume=resume,
+                cluster=cluster,
+                cluster_device=device,
                 progress=progress,
             )
     except KeyboardInterrupt:
