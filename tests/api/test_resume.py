@@ -100,6 +100,30 @@ def test_the_draft_of_a_killed_write_is_removed_and_another_outputs_is_not(detec
     assert sorted(path.name for path in tmp_path.iterdir()) == ["found.csv", "found.gpkg", "in", "model.onnx"]
 
 
+@pytest.mark.parametrize("replaced", [False, True])
+@pytest.mark.parametrize("suffix", [".csv", ".geojson"])
+def test_added_scenes_appear_once_after_a_stop_between_the_two_files(detector, tmp_path, monkeypatch, suffix, replaced):
+    out, unbroken = tmp_path / f"found{suffix}", tmp_path / f"unbroken{suffix}"
+    scenes = [add_scene(tmp_path / f"in/{seed}.tif", seed) for seed in range(2)]
+    detector.detect_to(scenes, unbroken)
+    detector.detect_to(scenes[0], out)
+    rename = Path.replace
+
+    def stop_at_the_objects(draft, target):
+        if target != out or replaced:
+            rename(draft, target)
+        if target == out:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", stop_at_the_objects)
+        detector.detect_to(scenes, out, resume=True)
+    detector.detect_to(scenes, out, resume=True)
+
+    assert pyogrio.read_dataframe(out).equals(pyogrio.read_dataframe(unbroken))
+    assert Path(f"{out}.scenes.csv").read_text() == Path(f"{unbroken}.scenes.csv").read_text()
+
+
 def test_an_area_is_known_by_its_polygons_and_may_be_a_named_layer(detector, tmp_path):
     scene, out, project = add_scene(tmp_path / "a.tif"), tmp_path / "found.csv", tmp_path / "project.gpkg"
     options = {"aoi": f"{project}:port", "resume": True}

@@ -16,7 +16,7 @@ from skyspot.api.resuming import IMAGERY, Settings, already_scanned, take_up
 from skyspot.api.search import Search, areas_to_scan
 from skyspot.errors import SkyspotError
 from skyspot.formats.layers.ground import LON_LAT, crs_of, place_area
-from skyspot.formats.writing import SceneReport, check_output, open_writer, remove_drafts
+from skyspot.formats.writing import SceneReport, check_output, open_writer, remove_drafts, without_objects
 from skyspot.geometry import Detections
 from skyspot.imagery import NamedSource
 from skyspot.inference.journal import Journal, open_journal
@@ -72,6 +72,8 @@ def scan_batch(
         remove_drafts(out)  # the journal's lock shuts out other scans
         digests = {job.header.name: job.imagery for job in jobs}
         skipped = already_scanned(out, to, settings, digests) if extend else set()
+        being_added = [job.header.name for job in jobs if job.header.name in skipped and journal.last_row(job.key)]
+        skipped -= without_objects(out, to, being_added)
         jobs = [job for job in jobs if job.header.name not in skipped]
         report = partial(BatchReport, skipped=tuple(sorted(skipped)), min_score=search.min_score)
         if not jobs:

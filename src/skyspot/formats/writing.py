@@ -1,7 +1,7 @@
 """Write objects to any output format, whole or not at all."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from skyspot.files import DRAFT_PREFIX, refuse_existing, replacing
 from skyspot.formats.layers import csv_table, geojson, geopackage, label_files, scenes
 from skyspot.formats.layers.ground import crs_of
 from skyspot.formats.layers.spool import SceneReport, Spool
-from skyspot.formats.layers.table import Contents, Layer
+from skyspot.formats.layers.table import Contents, Layer, printable
 from skyspot.geometry import Detections
 from skyspot.imagery import SceneHeader
 
@@ -155,6 +155,18 @@ def scanned_scenes(out: str | Path, to: str | None = None) -> dict[str, str]:
             f"{out} has no table of scenes to tell what was scanned. Choose another name, or give --overwrite."
         )
     return {row["image"]: row["settings"] or "" for row in rows if row["status"] == "scanned"}
+
+
+def without_objects(out: Path, to: str | None, names: Collection[str]) -> set[str]:
+    """Those of the scenes that only the table beside `out` holds.
+
+    That table is replaced just before `out` is, so a kill in between leaves it ahead. A GeoPackage is one file.
+    """
+    reader = {"csv": csv_table, "geojson": geojson}.get(output_format(out, to))
+    if not (names and reader):
+        return set()
+    held = reader.image_names(out)
+    return {name for name in names if printable(name) not in held}
 
 
 def _spool_beside(draft: Path) -> Path:

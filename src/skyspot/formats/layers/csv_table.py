@@ -40,6 +40,13 @@ def write(layer: Layer, path: Path) -> None:
             file.writelines(template % row for row in zip(*values, strict=True))
 
 
+def image_names(path: Path) -> set[str]:
+    """The scenes of which an existing file holds objects."""
+    rows = read_rows(path, required=("image",))
+    column = next(rows).index("image")
+    return {row[column] for row in rows}
+
+
 def _copy_widened(earlier: Path, path: Path, needed: list[str]) -> list[str]:
     """Copy a table, adding any of the `needed` columns that it lacks, and return the names of its columns."""
     rows = read_rows(earlier, required=("image", "class", *BOX))

@@ -40,6 +40,11 @@ def write(layer: Layer, path: Path) -> None:
         file.write("\n]}\n")
 
 
+def image_names(path: Path) -> set[str]:
+    """The scenes of which an existing file holds objects."""
+    return {(feature.get("properties") or {}).get("image", "") for feature in _features_of(path)}
+
+
 def _features_of(path: Path) -> list[dict]:
     try:
         collection = json.loads(path.read_bytes())
