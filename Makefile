@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint
+.PHONY: demo test lint benchmark
 
 demo: $(INSTALLED)
 	$(BIN)/skyspot demo --overwrite
@@ -15,6 +15,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# make benchmark DATA=folder [ARGS="scanning -m runs/nwpu"]; ARGS=--help lists the parts and options.
+benchmark: $(INSTALLED)
+	$(BIN)/python benchmarks/run.py $(or $(DATA),$(SKYSPOT_SAMPLE_DATA)) $(ARGS)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

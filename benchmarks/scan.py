@@ -1,4 +1,4 @@
-"""Time `skyspot detect`, as a whole process, on GeoTIFFs paved with validation images, and score what it writes.
+"""What seams cost: the time and score of `skyspot detect` on a paved GeoTIFF at several grids, and image by image.
 
     python benchmarks/scan.py runs/nwpu nwpu-vhr10 --side 10000 20000 [--striped] [--keep DIR] [--no-scores]
     python benchmarks/scan.py --merge 1000000
@@ -7,128 +7,40 @@ The second form needs no model: it merges and writes that many generated objects
 """
 
 import argparse
-import itertools
-import json
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import pyogrio
-import rasterio
-from affine import Affine
-from rasterio.crs import CRS
+from harness.paving import TRANSFORM, UTM, PavedScene
 
 import skyspot
-from skyspot.formats.dataset import Dataset, LabelledImage
+from skyspot.formats.dataset import Dataset
 from skyspot.formats.reading import read_dataset
 from skyspot.formats.writing import SceneReport, open_writer
 from skyspot.geometry import Detections, box_areas, clip_boxes
-from skyspot.imagery import Georeference, SceneHeader, open_scene, tile_grid
+from skyspot.imagery import Georeference, SceneHeader, tile_grid
 from skyspot.inference.datasets import find_in_dataset
 from skyspot.inference.seams import Seam, SeamMerger
 from skyspot.scoring.scores import score
 
-UTM = CRS.from_epsg(32633)
-TRANSFORM = Affine(0.5, 0, 500_000, 0, -0.5, 5_000_000)
-BLOCK_PX = 512
 OTHER_TILES_PX = (1000, 1300)
-
-# A child inherits its parent's peak memory, so a small process starts the one that is measured.
-LAUNCHER = """
-import json, resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-seconds, usage = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
-megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-print(json.dumps([seconds, usage.ru_utime + usage.ru_stime, megabytes]))
-"""
-
-
-class Placed(NamedTuple):
-    image: LabelledImage
-    x: int
-    y: int
-
-
-def lay_out(images: Sequence[LabelledImage], side: int) -> list[Placed]:
-    """Whole images in rows, repeated as often as needed. Those of like height share a row, so that gaps are small."""
-    shuffled = itertools.cycle(np.random.default_rng(0).permutation(len(images)))
-    chosen, pixels = [], 0
-    while pixels < side**2:
-        chosen.append(images[next(shuffled)])
-        pixels += chosen[-1].width * chosen[-1].height
-    placed, x, y, bottom = [], 0, 0, 0
-    for image in sorted(chosen, key=lambda image: -image.height):
-        if x + image.width > side:
-            x, y = 0, bottom
-        if image.width <= side and y + image.height <= side:
-            placed.append(Placed(image, x, y))
-            x, bottom = x + image.width, max(bottom, y + image.height)
-    return placed
-
-
-def pave(path: Path, placed: Sequence[Placed], side: int, striped: bool) -> None:
-    @lru_cache(maxsize=64)
-    def pixels_of(image: LabelledImage) -> np.ndarray:
-        with open_scene(image.path) as scene:
-            return scene.read().pixels.transpose(2, 0, 1)
-
-    layout = {} if striped else {"tiled": True, "blockxsize": BLOCK_PX, "blockysize": BLOCK_PX}
-    coding = {"count": 3, "dtype": "uint8", "compress": "jpeg", "photometric": "ycbcr", "jpeg_quality": 90}
-    with rasterio.open(path, "w", width=side, height=side, crs=UTM, transform=TRANSFORM, **coding, **layout) as file:
-        for top in range(0, side, BLOCK_PX):
-            bottom = min(top + BLOCK_PX, side)
-            band = np.full((3, bottom - top, side), 128, np.uint8)
-            for image, x, y in placed:
-                first, last = max(y, top), min(y + image.height, bottom)
-                if first < last:
-                    band[:, first - top : last - top, x : x + image.width] = pixels_of(image)[:, first - y : last - y]
-            file.write(band, window=((top, bottom), (0, side)))
-
-
-def detect(scene: Path, model: Path, out: Path, *options: object) -> tuple[float, float, float]:
-    """Seconds, CPU seconds and peak megabytes."""
-    command = [Path(sys.executable).with_name("skyspot"), "detect", scene, "-m", model, "-o", out, "--overwrite"]
-    done = subprocess.run(
-        [sys.executable, "-c", LAUNCHER, *command, *map(str, options)], capture_output=True, text=True
-    )
-    if done.returncode:
-        sys.exit(done.stderr)
-    return tuple(json.loads(done.stdout))
-
-
-def read_back(layer: Path, classes: Sequence[str]) -> Detections:
-    """The layer as GDAL reads it, from its map coordinates to scene pixels."""
-    frame = pyogrio.read_dataframe(layer, layer=0).to_crs(UTM)
-    west, south, east, north = frame.bounds.to_numpy().T
-    boxes = np.column_stack([*(~TRANSFORM @ (west, north)), *(~TRANSFORM @ (east, south))])
-    return Detections(boxes, frame["score"], [classes.index(name) for name in frame["class"]])
 
 
 def measure_scan(model: Path, dataset: Dataset, side: int, folder: Path, options: argparse.Namespace) -> None:
-    placed = lay_out(dataset.images, side)
-    scene = folder / f"paved-{side}-{'striped' if options.striped else 'tiled'}.tif"
-    if not scene.exists():
-        pave(scene, placed, side, options.striped)
-    truth = Detections.concatenate([image.objects.moved(offset=(x, y)) for image, x, y in placed])
-    out = folder / "found.gpkg"
-    print(f"{scene.name}: {len(placed)} images, {len(truth):,} objects")
+    scene = PavedScene(dataset, side, folder, options.striped)
+    placed = scene.placed
+    print(f"{scene.path.name}: {len(placed)} images, {len(scene.truth):,} objects")
 
     def report(name: str, repeats: int, *flags: object) -> None:
-        times, cpu_times, peaks = zip(*(detect(scene, model, out, *flags) for _ in range(repeats)), strict=True)
-        seconds, found = statistics.median(times), read_back(out, dataset.classes)
+        times, cpu_times, peaks, _ = zip(*(scene.detect(model, *flags) for _ in range(repeats)), strict=True)
+        seconds = statistics.median(times)
         print(
             f"  {name:<28}{seconds:7.2f} s ({min(times):.2f} to {max(times):.2f}; "
             f"CPU {statistics.median(cpu_times):.2f})"
-            f"{side**2 / 1e6 / seconds:7.1f} MP/s{max(peaks):6.0f} MB{len(found):10,} found"
-            f"   mAP50 {100 * score([truth], [found], dataset.classes).map50:.1f}"
+            f"{side**2 / 1e6 / seconds:7.1f} MP/s{max(peaks):6.0f} MB{len(scene.found()):10,} found"
+            f"   mAP50 {scene.map50():.1f}"
         )
 
     report("as it comes", options.repeats)
