@@ -3,7 +3,7 @@
     python benchmarks/run.py DATA [PART ...] [options]
 
 DATA holds nwpu-vhr10, visdrone2019-det, hit-uav and airbus-aircraft; only `training` needs more than the first.
-With no PART, all run, in about three hours. Figures gather in the output folder's results.json and results.md.
+With no PART, all run, in two and a half hours. Figures gather in the output folder's results.json and results.md.
 """
 
 import argparse
