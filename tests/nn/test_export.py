@@ -15,7 +15,7 @@ from skyspot.inference.openvino_runtime import OpenVinoRuntime
 from skyspot.nn.blocks import BLOCKS
 from skyspot.nn.export import export_onnx, restamp
 from skyspot.nn.network import Network
-from skyspot.nn.quantization import quantize_onnx, round_keeping_sums
+from skyspot.nn.quantization import LARGEST_WEIGHT, quantize_onnx, round_keeping_sums
 from skyspot.nn.runtime import TorchRuntime
 from skyspot.nn.weights import load_weights, save_weights
 from skyspot.spec.architecture import ARCHITECTURES
@@ -127,6 +127,11 @@ def test_every_block_can_be_put_in_8_bits(tmp_path, block):
     export_onnx(tiny_network(info), info, tmp_path / "float.onnx")
     quantize_onnx(tmp_path / "float.onnx", [noise(64, 96)], info, tmp_path / "int8.onnx")
     assert np.isfinite(OpenVinoRuntime(tmp_path / "int8.onnx")(noise(96, 128))[1]).all()
+    graph = onnx.load(tmp_path / "int8.onnx").graph
+    stored = map(onnx.numpy_helper.to_array, graph.initializer)
+    assert max(np.abs(array).max() for array in stored if array.dtype == np.int8) == LARGEST_WEIGHT
+    dequantized = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
+    assert {node.input[0] in dequantized for node in graph.node if node.op_type in ("Softplus", "Mish")} == {False}
 
 
 def test_the_8_bit_export_is_small_and_close_to_float(exports):

@@ -19,6 +19,9 @@ from skyspot.spec.metadata import ModelInfo
 
 LARGEST_WEIGHT = 64
 """Without VNNI a CPU adds pairs of 8-bit products in 16 bits, which larger weights would overflow."""
+SMALLEST_RANGE = 1e-8  # for a filter that has died
+
+_WORK_IN_8_BITS = {"QuantizeLinear", "DequantizeLinear", "MaxPool", "Concat", "Resize", "Add", "Relu"}
 
 
 def quantize_onnx(float_path: Path, calibration: Sequence[np.ndarray], info: ModelInfo, path: Path) -> None:
@@ -44,13 +47,14 @@ def quantize_onnx(float_path: Path, calibration: Sequence[np.ndarray], info: Mod
             ignored_scope=nncf.IgnoredScope(names=_decoding_nodes(model.graph), validate=False),
             preset=nncf.QuantizationPreset.MIXED,  # a leaky ReLU's values lie nearly all on one side of zero
             advanced_parameters=nncf.AdvancedQuantizationParameters(
-                overflow_fix=nncf.OverflowFix.ENABLE,  # see `LARGEST_WEIGHT`
+                overflow_fix=nncf.OverflowFix.ENABLE,  # as `LARGEST_WEIGHT`, for weights outside convolutions
                 # The default, a mean over the crops, clips the strongest responses, which are those to objects.
                 activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX,
-                disable_bias_correction=True,  # `_round_weights` leaves no bias to correct
+                disable_bias_correction=True,  # `_round_weights` leaves little bias, and would void the correction
             ),
         )
     _round_weights(quantized.graph, float_weights)
+    _drop_idle_quantizers(quantized.graph)
     _make_activations_unsigned(quantized.graph)
     _read_size_from_input(quantized.graph)
     write_onnx(quantized, info.model_copy(update={"precision": "int8"}), path)
@@ -76,7 +80,7 @@ def _convolution_weights(graph: onnx.GraphProto) -> dict[str, np.ndarray]:
 
 
 def _round_weights(graph: onnx.GraphProto, float_weights: dict[str, np.ndarray]) -> None:
-    """Round the weights anew, on NNCF's scales, so that the errors within each kernel add up to nearly nothing.
+    """Round the weights anew, so that the errors within each kernel add up to nearly nothing.
 
     A kernel's taps see neighbouring pixels, whose values are alike, so errors that cancel in its sum mostly cancel in
     its output too. The idea is that of SQuant (Guo et al., 2022).
@@ -90,9 +94,11 @@ def _round_weights(graph: onnx.GraphProto, float_weights: dict[str, np.ndarray])
             outputs, inputs, *kernel = weights.shape
             taps = math.prod(kernel)
             # A 1×1 kernel has a single tap, so there the errors cancel over the input channels.
-            exact = weights.reshape(outputs, -1, taps if taps > 1 else inputs) / to_array(scales).reshape(-1, 1, 1)
-            rounded = round_keeping_sums(exact).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
+            kernels = weights.reshape(outputs, -1, taps if taps > 1 else inputs)
+            steps = np.abs(kernels).max(axis=(1, 2)).clip(min=SMALLEST_RANGE) / LARGEST_WEIGHT
+            rounded = round_keeping_sums(kernels / steps[:, None, None]).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
             integers.CopyFrom(from_array(rounded.astype(np.int8).reshape(weights.shape), integers.name))
+            scales.CopyFrom(from_array(steps.reshape(scales.dims), scales.name))
 
 
 def round_keeping_sums(values: np.ndarray) -> np.ndarray:
@@ -101,6 +107,30 @@ def round_keeping_sums(values: np.ndarray) -> np.ndarray:
     fractions = values - floors
     ranks = (-fractions).argsort().argsort()
     return floors + (ranks < np.rint(fractions.sum(-1, keepdims=True)))
+
+
+def _drop_idle_quantizers(graph: onnx.GraphProto) -> None:
+    """Keep those on the way to a convolution. Others, as inside Mish, split what OpenVINO would run as one step."""
+    useful: set[str] = set()
+    for node in reversed(graph.node):
+        if node.op_type in ("Conv", "Gemm", "MatMul") or (node.op_type in _WORK_IN_8_BITS and node.output[0] in useful):
+            useful.update(node.input)
+    sources: dict[str, str] = {}  # what stands in for the output of each dropped node
+    idle = []
+    for index, node in enumerate(graph.node):
+        # The image's own quantizer stays, so that it is transposed as bytes.
+        quantizes = node.op_type == "QuantizeLinear" and node.output[0] not in useful and node.input[0] != INPUT_NAME
+        if quantizes or (node.op_type == "DequantizeLinear" and node.input[0] in sources):
+            sources[node.output[0]] = sources.get(node.input[0], node.input[0])
+            idle.append(index)
+        else:
+            node.input[:] = [sources.get(name, name) for name in node.input]
+    for index in reversed(idle):
+        del graph.node[index]
+    read = {name for node in graph.node for name in node.input}
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name not in read:
+            del graph.initializer[index]
 
 
 def _make_activations_unsigned(graph: onnx.GraphProto) -> None:
