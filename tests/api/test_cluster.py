@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import closing
+from importlib.metadata import version
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -24,7 +25,9 @@ from toy_data import COLOURS
 
 import skyspot
 from skyspot import SkyspotError
+from skyspot.api.cluster import Cluster, _Brief
 from skyspot.inference import cluster
+from skyspot.inference.passes import ONE_PASS
 
 MODEL = Path(__file__).parents[1] / "stored/format-1/model.onnx"
 TILE_PX = 128
@@ -184,6 +187,17 @@ def test_the_port_of_another_service_is_refused(detector, tmp_path, address):
     ):
         wrong = f"127.0.0.1:{other.getsockname()[1]}"
         detector.detect_to(add_scene(tmp_path / "a.tif"), tmp_path / "found.csv", cluster=wrong)
+
+
+def test_a_gpu_that_pytorch_cannot_use_is_passed_over_here_and_refused_elsewhere(monkeypatch):
+    monkeypatch.setattr(ray, "nodes", lambda: [{"Alive": True, "Resources": {"CPU": 8, "GPU": 1}}])
+    monkeypatch.setattr("skyspot.api.models._gpu_present", lambda: False)
+    weights = MODEL.with_suffix(".safetensors")
+    assert Cluster("local", None, MODEL, weights)._divide() == (cluster.Shares(2, 4), MODEL)
+    for address, device in [("local", "cuda"), ("127.0.0.1:6379", None)]:
+        assert Cluster(address, device, MODEL, weights)._divide() == (cluster.Shares(1), weights)
+    with pytest.raises(SkyspotError, match="cannot use the GPU"):
+        _Brief(version("skyspot"), weights, weights.read_bytes(), None, ONE_PASS, {}).make_scan()
 
 
 def test_without_ray_the_install_line_is_given(detector, tmp_path, monkeypatch):

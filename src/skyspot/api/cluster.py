@@ -17,7 +17,7 @@ from skyspot.api.search import Search
 from skyspot.errors import SkyspotError
 from skyspot.imagery import NamedSource, is_remote
 from skyspot.inference.cluster import Pool, Scan, Shares, core_shares, gpu_shares
-from skyspot.inference.cluster_connection import connected
+from skyspot.inference.cluster_connection import LOCAL, connected
 from skyspot.inference.finder import Finder
 from skyspot.inference.passes import Passes
 from skyspot.inference.seams import Seam
@@ -62,12 +62,16 @@ class Cluster:
                 yield jobs[number], outcome
 
     def _divide(self) -> tuple[Shares, Path]:
-        if self.device != "cpu" and self.weights and (shares := gpu_shares()).count:
+        if self.device != "cpu" and self.weights and (shares := gpu_shares()).count and self._may_use_gpus():
             return shares, self.weights
         if self.device != "cuda" and (shares := core_shares()).count:
             return shares, self.file
         lacking = "GPU" if self.device == "cuda" else "CPU"
         raise SkyspotError(f"--cluster {self.address} offers no {lacking}. Add a machine with one, or change --device.")
+
+    def _may_use_gpus(self) -> bool:
+        """Ray counts GPUs whether or not PyTorch can use them. Only this machine can be asked beforehand."""
+        return self.device == "cuda" or self.address != LOCAL or models.best_device() != "cpu"
 
 
 def _from_anywhere(source: Any) -> Any:
@@ -96,6 +100,11 @@ class _Brief:
     def make_scan(self) -> Scan[Task]:
         if version("skyspot") != self.version:
             raise SkyspotError(f"skyspot is version {version('skyspot')}. Install {self.version} on every machine.")
+        device = "cpu" if self.cores else models.best_device()
+        if device == "cpu" and not self.cores:  # it would crawl, on one thread
+            raise SkyspotError(
+                'PyTorch is missing or cannot use the GPU. Install ".[all]" with a CUDA build, or give --device cpu.'
+            )
         with tempfile.TemporaryDirectory() as folder:
             copy = Path(folder) / self.model_path.name
             copy.write_bytes(self.model)
@@ -105,7 +114,7 @@ class _Brief:
                 return True
 
             models.log.addFilter(name_the_original)
-            finder = Finder(*models.open_model(copy, "cpu" if self.cores else None, self.cores))
+            finder = Finder(*models.open_model(copy, device, self.cores))
         return partial(_scan_task, Search(finder.with_passes(self.passes), **self.options))
 
 

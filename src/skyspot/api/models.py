@@ -106,7 +106,7 @@ def open_model(model: str | Path, device: str | None = None, cores: int | None =
     """
     files = find_model(model)
     if device is None:
-        device = _best_device() if files.weights else "cpu"
+        device = best_device() if files.weights else "cpu"
     if device == "cpu" and files.export:
         from skyspot.inference.openvino_runtime import OpenVinoRuntime
 
@@ -126,7 +126,8 @@ def open_model(model: str | Path, device: str | None = None, cores: int | None =
     return TorchRuntime(network, chosen), info
 
 
-def _best_device() -> str:
+def best_device() -> str:
+    """A GPU that this install can use, or else "cpu". A notice says what one that it cannot use would need."""
     if not _gpu_present():
         return "cpu"
     try:
