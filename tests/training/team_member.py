@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 from toy_data import QUICK, as_flags
 
@@ -49,6 +50,8 @@ train("interrupted", "halves", lambda: signal.raise_signal(signal.SIGINT), epoch
 train("resumed", "halves", resume=True)
 train("second fails", "failed", lose_an_image, epochs=1)
 train("first fails", "failed", model="yolov8")
+with patch("skyspot.training.team.compute_type", return_value=["bfloat16", "float16"][rank]):
+    train("unlike", "failed", epochs=1)
 Path(f"../seen-{rank}.json").write_text(json.dumps(seen))
 
 sys.argv = ["skyspot", "train", data, "-o", "timed", "--minutes=0.01", "--device=cpu", "--json", *as_flags(SETTINGS)]

@@ -11,6 +11,7 @@ import torch
 from toy_data import write_squares
 
 import skyspot
+from skyspot.api.train import make_job
 from skyspot.training import team
 from skyspot.training.device_batch import fit_batch
 from skyspot.training.launch import Place
@@ -25,6 +26,7 @@ def pair(tmp_path_factory):
         port = probe.getsockname()[1]
     shared = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "OMP_NUM_THREADS": "1"}
     shared |= {"PYTHONPATH": str(Path(__file__).parents[1]), "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    shared["TORCH_CPP_LOG_LEVEL"] = "ERROR"  # with no name server, PyTorch warns that loopback has no name
     processes = []
     try:
         for rank in "01":
@@ -63,15 +65,34 @@ def test_an_error_in_either_process_reaches_the_other(pair):
         assert "yolov8" in seen["first fails"]["error"]
 
 
+def test_processes_that_compute_in_different_precisions_are_refused(pair):
+    for seen in (pair.first, pair.second):
+        assert "process 1 on cpu in float16" in seen["unlike"]["error"]
+
+
 def test_a_timed_run_ends_in_both_and_only_the_first_process_writes_and_prints(pair):
     assert json.loads(pair.printed[0][0])["finished"]
     assert pair.printed[1] == ("", "")
     assert not list((pair.root / "1").iterdir())
 
 
-def test_a_study_refuses_several_processes(tmp_path, monkeypatch):
-    for name, value in {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}.items():
+@pytest.fixture
+def second_process(monkeypatch):
+    for name, value in {"RANK": "1", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.delenv("MASTER_PORT", raising=False)
+
+
+def test_only_the_first_process_needs_the_weights(tmp_path, second_process):
+    assert make_job(tmp_path, weights=tmp_path / "on-another-machine").weights is None
+
+
+def test_processes_that_cannot_meet_say_so(second_process):
+    with pytest.raises(skyspot.SkyspotError, match=r"could not meet.*MASTER_PORT"), team.join_team("cpu"):
+        pass
+
+
+def test_a_study_refuses_several_processes(tmp_path, second_process):
     with pytest.raises(skyspot.SkyspotError, match="one process"):
         skyspot.ablate(tmp_path, "zhao2024", tmp_path / "study")
 

@@ -56,7 +56,9 @@ def train(
     network: dict[str, Any] = {"model": model, "recipe": recipe, "settings": settings, "weights": weights}
     job = make_job(data, minutes=minutes, epochs=epochs, val=val, seed=seed, device=device, **network, **read)
     run_training(job, Path(out), resume=resume, overwrite=overwrite, progress=progress, started=started)
-    return load(out, device=device)
+    from skyspot.training.team import device_for
+
+    return load(out, device=str(device_for(find_place(), device)))  # each process keeps to its own GPU
 
 
 def make_job(
@@ -64,7 +66,8 @@ def make_job(
 ) -> Job:
     """From the arguments of `train` that say what to learn, and how."""
     read = {field.name: options.pop(field.name) for field in fields(ReadOptions) if field.name in options}
-    file = find_model(weights).need_weights("--weights") if weights else None
+    # The first process hands the weights to the others, whose machines need not have the file.
+    file = find_model(weights).need_weights("--weights") if weights and find_place().leads else None
     return Job(data=data, options=ReadOptions(**read), weights=file, settings=settings or {}, **options)
 
 

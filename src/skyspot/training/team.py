@@ -15,10 +15,10 @@ from torch import Tensor
 from torch import distributed as dist
 
 from skyspot.errors import SkyspotError
-from skyspot.nn.devices import pick_device
+from skyspot.nn.devices import compute_type, pick_device
 from skyspot.training.launch import OtherProcessFailed, Place, find_place
 
-LONGEST_WAIT = timedelta(days=1)  # the others wait while the first validates; a process that dies is noticed at once
+LONGEST_WAIT = timedelta(days=1)  # the others wait while the first validates; a process that ends is noticed at once
 FAREWELL_S = 30
 
 
@@ -35,6 +35,7 @@ class Team:
         self._in_step = place.size > 1  # False while a call is under way, so also after one that failed
         if place.size > 1:
             self._messages = _group("gloo")
+            self._refuse_unlike_devices()
             self._tensors = _group("nccl") if device.type == "cuda" else self._messages
 
     def gather(self, value: object) -> list[Any]:
@@ -84,6 +85,16 @@ class Team:
             reporter = threading.Thread(target=report, daemon=True)
             reporter.start()
             reporter.join(FAREWELL_S)
+
+    def _refuse_unlike_devices(self) -> None:
+        """float16's gradients are scaled and others' are not, and a process on a CPU would never answer NCCL."""
+        kinds = self.gather(f"{self.device.type} in {str(compute_type(self.device)).removeprefix('torch.')}")
+        for rank, kind in enumerate(kinds):
+            if kind != kinds[0]:
+                raise SkyspotError(
+                    f"Process 0 computes on {kinds[0]}, and process {rank} on {kind}, so they cannot train together. "
+                    "Check that PyTorch sees each machine's GPUs, and leave out those of another generation."
+                )
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
@@ -135,6 +146,12 @@ def device_for(place: Place, name: str | None) -> torch.device:
 def _group(backend: str) -> Any:
     """Groups last as long as the process, since a launcher's store serves only one meeting."""
     if not dist.is_initialized():
-        dist.init_process_group("gloo")
+        try:
+            dist.init_process_group("gloo")
+        except (RuntimeError, ValueError) as error:
+            raise SkyspotError(
+                f"The processes of this run could not meet: {error}\n"
+                "Check the launcher's address and port, and name the network interface in GLOO_SOCKET_IFNAME."
+            ) from error
         atexit.register(dist.destroy_process_group)
     return dist.new_group(backend=backend, timeout=LONGEST_WAIT if backend == "gloo" else None)
