@@ -63,7 +63,8 @@ class TorchRuntime:
         tile = torch.from_numpy(np.require(levels, requirements=["C_CONTIGUOUS", "WRITEABLE"]))
         if self._copying is not None:
             # The copy holds up this caller, but not the batch that is running. With no room, it is left for `_run`.
-            with torch.cuda.stream(self._copying), suppress(torch.OutOfMemoryError):
+            # A new thread's current GPU is the first, and leaving the stream would take memory there.
+            with torch.cuda.device(self.device), torch.cuda.stream(self._copying), suppress(torch.OutOfMemoryError):
                 return tile.to(self.device)
         return tile
 
