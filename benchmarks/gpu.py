@@ -32,6 +32,7 @@ from skyspot.nn.devices import compute_type, device_name
 from skyspot.nn.network import Network
 from skyspot.nn.runtime import TorchRuntime
 from skyspot.sampling.sampler import Sampler
+from skyspot.sampling.store import Store
 from skyspot.spec.architecture import ARCHITECTURES
 from skyspot.spec.metadata import ModelInfo
 from skyspot.spec.recipe import Recipe
@@ -40,7 +41,6 @@ from skyspot.training.batches import Batch, collate
 from skyspot.training.criterion import build_criterion
 from skyspot.training.feed import open_feed
 from skyspot.training.learner import Learner
-from skyspot.training.shared_store import SharedStore
 from skyspot.training.targets import Targets
 from skyspot.training.team import Team, join_team
 
@@ -217,9 +217,9 @@ def main(options: argparse.Namespace, team: Team, folder: Path) -> None:
     recipe = Recipe(scale=1, crop_px=options.crop, batch=options.batch)
     profile = plan.plan_input(dataset, recipe, DEFAULT_OPTIONS)
     table, notes = Table(team.device, options.seconds), []
-    with SharedStore(dataset, profile, DEFAULT_OPTIONS, recipe.cache_mb) as store:
+    with Store(dataset, profile, DEFAULT_OPTIONS, recipe.cache_mb) as store:
         sizes = plan.measure_objects(store.targets)
-        sampler = Sampler(store, plan.plan_recipe(recipe, dataset, profile, sizes), seed=0)
+        sampler = Sampler(store, plan.plan_recipe(recipe, dataset, profile, store.targets), seed=0)
         for name in options.models:
             info = ModelInfo(
                 architecture=plan.plan_anchors(ARCHITECTURES[name], recipe, store.targets, None),

@@ -137,6 +137,17 @@ def test_being_offline_names_the_local_alternative(offline, monkeypatch):
         Network(SMALL, 2).load_pretrained()
 
 
+def test_other_weights_of_resnet18_stand_in_with_a_warning(offline, monkeypatch, caplog, tmp_path):
+    weights, file = timm.create_model("resnet18").state_dict(), tmp_path / "model.safetensors"
+    save_file(weights, file)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda name, _: "a1" in name and str(file))
+    network = Network(ARCHITECTURES["skyspot-s"], 2)
+    network.load_pretrained()
+    assert torch.equal(network.backbone.body.layer4[0].conv2.weight, weights["layer4.0.conv2.weight"])
+    assert len(network.backbone.body.layer4) == 1
+    assert "Using resnet18.a1_in1k" in caplog.text
+
+
 def test_cached_weights_need_no_connection(offline, monkeypatch, imagenet_file):
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: str(imagenet_file))
     first, second = Network(SMALL, 2), Network(SMALL, 2)

@@ -15,10 +15,11 @@ from skyspot.sampling.sampler import Sampler
 from skyspot.sampling.store import Store
 from skyspot.sampling.warp import draw_distortion, warp
 from skyspot.spec.recipe import Recipe
+from skyspot.spec.settings import FalseAlarm
 from skyspot.training.plan import plan_input
 
 BOXES = [[40, 50, 70, 70], [200, 120, 220, 160], [300, 300, 330, 330]]
-PLAIN = {"brightness": 0, "hue": 0, "saturation": 0}
+PLAIN = {"brightness": 0, "hue": 0, "saturation": 0, "contrast": 0, "tint": 0}
 EVERYTHING = {"mosaic_share": 0.5, "mixup_share": 0.3, "occlusion_share": 0.3, "shear_deg": 5, "rotation_deg": 30}
 
 
@@ -39,10 +40,12 @@ def sampler_of(folder, pixels, objects, *, area=None, seed=0, **settings):
 
 
 @given(st.integers(0, 10**6))
-def test_a_warped_box_is_the_outline_of_its_warped_pixels(seed):
+def test_a_warped_box_is_the_outline_of_a_warped_ellipse(seed):
     rng = np.random.default_rng(seed)
     distortion = draw_distortion(Recipe(symmetries="all", rotation_deg=45, shear_deg=5), rng)
-    tile = Tile(painted(ground=0, paint=255)[80:, 100:], None, Window(100, 80, 300, 320))
+    y, x = np.mgrid[:400, :400] + 0.5
+    ellipse = np.uint8(255) * (np.hypot((x - 210) / 10, (y - 140) / 20) <= 1)
+    tile = Tile(ellipse[80:, 100:, None], None, Window(100, 80, 300, 320))
     crop = warp(
         tile, Detections(BOXES[1:2]), "", distortion, rng.uniform((195, 125), (225, 155)), np.array([128, 128]), 128
     )
@@ -53,7 +56,9 @@ def test_a_warped_box_is_the_outline_of_its_warped_pixels(seed):
     assert crop.objects.boxes[0] == pytest.approx([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=2)
 
 
-@pytest.mark.parametrize("settings", [{}, {"scale": 0.6}, {"mosaic_share": 1, "jitter": 0.2}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"scale": 0.6}, {"mosaic_share": 1, "jitter": 0.2}, {"mosaic_share": 1, "mosaic_across": 3}]
+)
 def test_every_object_in_a_crop_is_labelled_or_ignored(tmp_path, settings):
     crops = sampler_of(tmp_path, painted(), Detections(BOXES), **PLAIN, **settings).batch(0)
     assert sum(len(crop.objects) for crop in crops) > 30
@@ -96,9 +101,44 @@ def test_eight_wide_bands_pass_every_augmentation_unclipped(tmp_path):
 
 def test_hue_is_left_alone_where_bands_are_not_colours(tmp_path):
     pixels = painted(bands=2, ground=(40, 160), paint=(40, 160))
-    for crop in sampler_of(tmp_path, pixels, Detections(BOXES), hue=1, saturation=1).batch(0):
+    for crop in sampler_of(tmp_path, pixels, Detections(BOXES), hue=1, saturation=1, tint=1).batch(0):
         first, second = crop.pixels[64, 64].astype(float)
         assert second / first == pytest.approx(4, rel=0.03)
+
+
+def test_contrast_leaves_a_dark_scene_visible(tmp_path):
+    crops = sampler_of(tmp_path, painted(ground=10, paint=25), Detections(BOXES), object_share=1).batch(0)
+    assert all(0 < crop.pixels.min() < 0.7 * crop.pixels.max() for crop in crops)
+
+
+def test_a_mosaic_gives_its_largest_pieces_to_the_largest_objects(tmp_path):
+    boxes = [[20, 20, 30, 30], [200, 200, 260, 260]]
+    settings = {"mosaic_share": 1, "object_share": 1, "zoom": (1, 1), "stretch": 0, "batch": 200}
+    crops = sampler_of(tmp_path, painted(boxes), Detections(boxes, labels=[0, 1]), **settings).batch(0)
+    sizes = np.concatenate([crop.objects.sizes[crop.objects.labels == 1] for crop in crops])
+    assert np.mean(sizes.min(axis=1) > 59) > 0.45  # in pieces taken at random, a third would be whole
+
+
+@pytest.mark.parametrize(("alarms", "share"), [(50, 0.22), (2, 0.02)])
+def test_false_alarms_get_their_share_of_the_crops_unless_they_are_few(tmp_path, alarms, share):
+    pixels = painted(BOXES[:1])
+    pixels[300:330, 300:330] = 120
+    sampler = sampler_of(tmp_path, pixels, Detections(BOXES[:1] * 100), object_share=1, batch=500, **PLAIN)
+    crops = Sampler(sampler.store, sampler.recipe, 0, [FalseAlarm(0, tuple(BOXES[2]), 1)] * alarms).batch(0)
+    shown = [crop for crop in crops if not len(crop.objects)]
+    assert len(shown) / len(crops) == pytest.approx(share, rel=0.5)
+    assert all(crop.background.all() and (crop.pixels == 120).any() for crop in shown)
+
+
+@given(st.integers(0, 10**6))
+def test_the_labels_in_a_window_are_all_those_that_reach_into_it(tmp_path_factory, seed):
+    rng = np.random.default_rng(seed)
+    starts = rng.uniform(0, 300, (41, 2))
+    window, *boxes = np.hstack([starts, starts + rng.uniform(1, 100, (41, 2))])
+    with sampler_of(tmp_path_factory.mktemp("scene"), painted(), Detections(boxes)).store as store:
+        found = store.objects_in(0, window).boxes
+    expected = [box for box in Detections(boxes).boxes.tolist() if shapely.box(*box).intersects(shapely.box(*window))]
+    assert sorted(found.tolist()) == sorted(expected)
 
 
 def test_mirroring_never_turns_a_view_upside_down():

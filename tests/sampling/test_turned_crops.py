@@ -27,7 +27,7 @@ def crops_of(folder, oblique=False, **settings):
     dataset = Dataset(("corner", "middle"), (image,), "dota", oblique=oblique)
     recipe = Recipe(**{"crop_px": 128, "batch": 60, "scale": 1, "brightness": 0, "mosaic_share": 0} | settings)
     profile = plan.plan_input(dataset, recipe, ReadOptions())
-    recipe = plan.plan_recipe(recipe, dataset, profile, plan.measure_objects(objects))
+    recipe = plan.plan_recipe(recipe, dataset, profile, objects)
     return Sampler(Store(dataset, profile, ReadOptions(), recipe.cache_mb), recipe, 0).batch(0)
 
 

@@ -17,6 +17,7 @@ from skyspot.formats.options import DEFAULT_OPTIONS
 from skyspot.formats.reading import read_dataset
 from skyspot.formats.splits import Splits
 from skyspot.sampling.sampler import Sampler
+from skyspot.sampling.store import Store
 from skyspot.spec.recipe import Recipe
 from skyspot.spec.settings import Length
 from skyspot.training import backward, crop_worker, feed, validation
@@ -26,7 +27,6 @@ from skyspot.training.finish import rehearse_export
 from skyspot.training.launch import Place
 from skyspot.training.learner import Learner
 from skyspot.training.schedule import Clock
-from skyspot.training.shared_store import SharedStore
 from skyspot.training.team import Team
 
 RECIPE = Recipe(crop_px=64, batch=4, scale=1, symmetries="all")
@@ -41,7 +41,7 @@ def dataset(tmp_path):
 @pytest.fixture
 def sampler(dataset):
     """Three of its six images fit in the cache."""
-    with SharedStore(dataset, tiny_input(), DEFAULT_OPTIONS, cache_mb=0.2) as store:
+    with Store(dataset, tiny_input(), DEFAULT_OPTIONS, cache_mb=0.2) as store:
         yield Sampler(store, RECIPE, seed=1)
 
 

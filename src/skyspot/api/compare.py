@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from skyspot.api.benchmark import Benchmark
-from skyspot.api.describe import SIDE_PX, describe, measure_latency_ms
+from skyspot.api.describe import describe, measure_latency_ms
 from skyspot.api.evaluation import Evaluation
 from skyspot.api.models import is_model, open_model, read_info, short_names
 from skyspot.errors import SkyspotError
@@ -21,6 +21,7 @@ from skyspot.scoring.intervals import Intervals, paired_bootstrap
 from skyspot.scoring.protocols import choose_protocol
 from skyspot.scoring.scores import Scores
 from skyspot.scoring.significance import paired_t_test
+from skyspot.spec.metadata import QUOTED_SIDE_PX
 from skyspot.table import Table, percent
 
 log = logging.getLogger(__name__)
@@ -102,7 +103,18 @@ class Comparison:
             ]
             for name, each in self.differences.items()
         ]
-        header = ["Model", "mAP50", "mAP", "P", "R", "F1", "M parameters", "GFLOPs", f"ms for {SIDE_PX} px", "Runtime"]
+        header = [
+            "Model",
+            "mAP50",
+            "mAP",
+            "P",
+            "R",
+            "F1",
+            "M parameters",
+            "GFLOPs",
+            f"ms for {QUOTED_SIDE_PX} px",
+            "Runtime",
+        ]
         against = f"Against {next(iter(self.evaluations))}"
         return Table(header, rows), Table([against, "mAP50", "95% interval", "mAP", "95% interval", "t", "p"], tests)
 

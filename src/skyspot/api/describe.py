@@ -15,13 +15,12 @@ from skyspot.errors import SkyspotError, needs_train_extra
 from skyspot.imagery import InputProfile
 from skyspot.spec import run_folder
 from skyspot.spec.architecture import ARCHITECTURES, Architecture
-from skyspot.spec.metadata import ModelInfo, ObjectSizes
+from skyspot.spec.metadata import QUOTED_SIDE_PX, ModelInfo, ObjectSizes, Size
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SIDE_PX = 640  # the input that papers quote GFLOPs and latency for
-PRESET_CLASSES = 80  # and the classes that they quote parameters for: COCO's
+PRESET_CLASSES = 80  # the classes that papers quote parameters for: COCO's
 WARM_UP_RUNS, TIMED_RUNS = 2, 9
 
 
@@ -33,7 +32,7 @@ class Description:
     bands: int
     parameters: int  # as it trains
     parameters_fused: int  # as it detects
-    gflops: float  # for one input of SIDE_PX × SIDE_PX
+    gflops: float  # for one input of QUOTED_SIDE_PX × QUOTED_SIDE_PX
     latency_ms: float | None  # the median for that input, if it was measured
 
     def to_json(self) -> dict[str, Any]:
@@ -62,22 +61,20 @@ def describe(
         settings: Changes to a preset's `Architecture`.
         latency: Also time it, on `device`, as `detect` would run it. A preset runs with random weights, in float.
     """
-    with needs_train_extra("Measuring a network"):
-        from skyspot.nn.size import measure_size
-
     if isinstance(model, str) and model in ARCHITECTURES:
         architecture = ARCHITECTURES[model].changed(settings or {})
         classes, bands = PRESET_CLASSES if classes is None else classes, 3
         if classes < 1:
             raise SkyspotError(f"--classes is {classes}. A network needs one class or more.")
+        size = _measure(architecture, classes, bands)
         latency_ms = _preset_latency_ms(architecture, classes, device) if latency else None
     else:
         info = _stored_info(model)
         if classes is not None or settings:
             raise SkyspotError(f"{model} is a trained model, which --classes and --set cannot change. Name a preset.")
         architecture, classes, bands = info.architecture, len(info.classes), info.bands
+        size = info.size or _measure(architecture, classes, bands)
         latency_ms = measure_latency_ms(model, device) if latency else None
-    size = measure_size(architecture, classes, bands, SIDE_PX)
     return Description(str(model), architecture, classes, bands, *size, latency_ms)
 
 
@@ -87,7 +84,7 @@ def measure_latency_ms(model: str | Path, device: str | None = None) -> float:
     On a CPU that is one stream's time; a scan runs several streams side by side.
     """
     runtime, info = open_model(model, device)
-    levels = np.random.default_rng(0).integers(0, 256, (SIDE_PX, SIDE_PX, info.bands), dtype=np.uint8)
+    levels = np.random.default_rng(0).integers(0, 256, (QUOTED_SIDE_PX, QUOTED_SIDE_PX, info.bands), dtype=np.uint8)
     tile = levels if info.input.dtype == "uint8" else levels.astype(np.float32)
     seconds = []
     for _ in range(WARM_UP_RUNS + TIMED_RUNS):
@@ -95,6 +92,12 @@ def measure_latency_ms(model: str | Path, device: str | None = None) -> float:
         runtime(tile)
         seconds.append(time.perf_counter() - start)
     return 1000 * statistics.median(seconds[WARM_UP_RUNS:])
+
+
+def _measure(architecture: Architecture, classes: int, bands: int) -> Size:
+    with needs_train_extra("Measuring a network"):
+        from skyspot.nn.size import measure_size
+    return measure_size(architecture, classes, bands)
 
 
 def _stored_info(model: str | Path) -> ModelInfo:
@@ -118,7 +121,7 @@ def _preset_latency_ms(architecture: Architecture, classes: int, device: str | N
         classes=tuple(map(str, range(classes))),
         input=InputProfile(("red", "green", "blue"), "uint8", (0.0,) * 3, (255.0,) * 3, 1.0, None, None),
         object_sizes_px=ObjectSizes(smallest=32, median=32, p99=32, largest=32),
-        crop_px=SIDE_PX,
+        crop_px=QUOTED_SIDE_PX,
         min_score=0.5,
         nms_iou=0.5,
     )

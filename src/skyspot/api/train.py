@@ -55,7 +55,8 @@ def train(
     started = started or time.monotonic()
     network: dict[str, Any] = {"model": model, "recipe": recipe, "settings": settings, "weights": weights}
     job = make_job(data, minutes=minutes, epochs=epochs, val=val, seed=seed, device=device, **network, **read)
-    run_training(job, Path(out), resume=resume, overwrite=overwrite, progress=progress, started=started)
+    out = Path(out).expanduser()
+    run_training(job, out, resume=resume, overwrite=overwrite, progress=progress, started=started)
     from skyspot.training.team import device_for
 
     return load(out, device=str(device_for(find_place(), device)))  # each process keeps to its own GPU

@@ -24,9 +24,10 @@ def models(
     as_json: Json = False,
 ) -> None:
     """List the architectures with their parameters and GFLOPs, or show one with its settings."""
-    from skyspot.api.describe import SIDE_PX, describe
+    from skyspot.api.describe import describe
     from skyspot.report.style import check_picture, save_picture
     from skyspot.spec.architecture import ARCHITECTURES
+    from skyspot.spec.metadata import QUOTED_SIDE_PX
     from skyspot.spec.overrides import parse_overrides
 
     if out is not None:
@@ -45,7 +46,7 @@ def models(
         print_json({one.name: one.to_json() for one in found} if model is None else found[0].to_json())
         return
 
-    header = ["Model", "Classes", "Parameters", "Fused", f"GFLOPs at {SIDE_PX}", *(["ms"] if latency else [])]
+    header = ["Model", "Classes", "Parameters", "Fused", f"GFLOPs at {QUOTED_SIDE_PX}", *(["ms"] if latency else [])]
     rows = [
         [one.name, one.classes, f"{one.parameters:,}", f"{one.parameters_fused:,}", f"{one.gflops:.1f}"]
         + ([f"{one.latency_ms:.1f}"] if latency else [])

@@ -35,7 +35,7 @@ def read_dataset(data: str | Path, options: ReadOptions = DEFAULT_OPTIONS, *, ke
 
     With `keep_corners`, labels that have corners keep them even though `options.oriented` is not set.
     """
-    layout = find_layout(Path(data), options)
+    layout = find_layout(Path(data).expanduser(), options)
     if layout.format not in ("csv", "vector") and (options.class_column or options.image_column or options.layer):
         log.warning(f"--class-column, --image-column and --layer are not used: {layout.format} labels have no columns.")
     sheet = _blank_sheet(layout, options)

@@ -12,7 +12,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 def fuse(module: nn.Module, sample: Tensor) -> None:
     """Change `module`, which is in evaluation mode, in place. `sample` is any input that it accepts."""
     _replace_with_fused_forms(module)
-    for parent, conv_name, norm_name in _convolutions_before_norms(module, sample):
+    for parent, conv_name, norm_name in _convolutions_feeding_norms(module, sample):
         norm = getattr(parent, norm_name)
         setattr(parent, conv_name, fuse_conv_bn_eval(getattr(parent, conv_name), norm))
         setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))  # timm keeps some activations inside the norm
@@ -27,15 +27,20 @@ def _replace_with_fused_forms(module: nn.Module) -> None:
             _replace_with_fused_forms(child)
 
 
-def _convolutions_before_norms(module: nn.Module, sample: Tensor) -> list[tuple[nn.Module, str, str]]:
-    """Each convolution that is declared just before a BatchNorm and, when run, is seen to feed it."""
-    neighbours = [
+def convolutions_before_norms(module: nn.Module) -> list[tuple[nn.Module, str, str]]:
+    """Each convolution that is declared just before a BatchNorm: their parent, and the two names."""
+    return [
         (parent, conv_name, norm_name)
         for parent in module.modules()
         for (conv_name, conv), (norm_name, norm) in pairwise(parent.named_children())
         # A subclass of Conv2d may rescale its weights as it runs.
         if type(conv) is nn.Conv2d and isinstance(norm, nn.BatchNorm2d)
     ]
+
+
+def _convolutions_feeding_norms(module: nn.Module, sample: Tensor) -> list[tuple[nn.Module, str, str]]:
+    """Those of `convolutions_before_norms` that, when run, are seen to feed their BatchNorm."""
+    neighbours = convolutions_before_norms(module)
     outputs: dict[int, Tensor] = {}
     inputs: dict[int, Tensor] = {}
 

@@ -80,6 +80,9 @@ def build_head(width: int, stride: int, classes: int, architecture: Architecture
         widen = Conv(width, 2 * width, 3, activation) if tiny else RepConv(width, 2 * width, activation)
         predictor = Predictor(2 * width, stride, architecture, boxes=True, classes=classes, implicit=True)
         return SharedHead(nn.Sequential(stem, widen), predictor)
+    if architecture.head == "shared":
+        body = nn.Sequential(stem, Conv(width, width, 3, activation))
+        return SharedHead(body, Predictor(width, stride, architecture, boxes=True, classes=classes))
     if architecture.head == "decoupled" and architecture.head_block == "none":
         stem = Conv(width, width, 1, activation)
     return DecoupledHead(stem, width, stride, classes, architecture)

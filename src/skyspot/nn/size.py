@@ -1,26 +1,19 @@
 """How large a network is, and how much arithmetic it does."""
 
-from typing import NamedTuple
-
 import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from skyspot.nn.network import Network
 from skyspot.spec.architecture import Architecture
-
-
-class Size(NamedTuple):
-    parameters: int  # as it trains
-    parameters_fused: int  # as it detects
-    gflops: float  # twice the multiply-adds of the fused network's convolutions and matrix products
+from skyspot.spec.metadata import QUOTED_SIDE_PX, Size
 
 
 def count_parameters(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
 
 
-def measure_size(architecture: Architecture, classes: int, bands: int = 3, side_px: int = 640) -> Size:
+def measure_size(architecture: Architecture, classes: int, bands: int = 3, side_px: int = QUOTED_SIDE_PX) -> Size:
     """For one square input. Works on shapes alone, so it allocates and computes next to nothing."""
     with torch.device("meta"):
         network = Network(architecture, classes, bands)

@@ -1,6 +1,7 @@
 """Any convolutional network of timm's as a backbone, and its ImageNet weights."""
 
 import logging
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 
 WEIGHTS_FILE = "model.safetensors"
 CONNECT_TIMEOUT_S = 10
+STAND_INS = {"resnet18.tv_in1k": "resnet18.a1_in1k", "resnet34.tv_in1k": "resnet34.a1_in1k"}
+"""Other weights for the same layers and input scaling, which a mirror or a computer that is offline may hold."""
 
 
 class TimmBackbone(nn.Module):
@@ -28,6 +31,7 @@ class TimmBackbone(nn.Module):
     def __init__(self, architecture: Architecture, bands: int):
         super().__init__()
         self.name, self.bands = architecture.backbone, bands
+        self.short_last_stage = architecture.short_last_stage
         self.indices = _stage_indices(architecture)
         self.body = self._create()
         stages = self.body.feature_info
@@ -51,7 +55,7 @@ class TimmBackbone(nn.Module):
 
     def load_pretrained(self, file: Path | None) -> None:
         if file is None:
-            file = _fetch_weights(self.name, self.body.pretrained_cfg.get("hf_hub_id"))
+            file = _weights_or_stand_in(self.name, self.body.pretrained_cfg.get("hf_hub_id"))
         else:
             _check_weights(self.name, file)
         source = self._create(pretrained=True, pretrained_cfg_overlay={"file": str(file), "custom_load": False})
@@ -85,6 +89,8 @@ class TimmBackbone(nn.Module):
         # timm drops the unused stages of most models, but not of the MobileNet and EfficientNet families.
         if isinstance(body, timm.models.MobileNetV3Features | timm.models.EfficientNetFeatures):
             body.blocks = body.blocks[: body.feature_info.get("stage")[-1]]
+        if self.short_last_stage and isinstance(getattr(body, "layer4", None), nn.Sequential):
+            body.layer4 = body.layer4[:1]
         return body
 
 
@@ -106,6 +112,18 @@ def _stage_indices(architecture: Architecture) -> list[int]:
             "Choose a convolutional network, such as resnet18."
         )
     return list({stride: i for i, stride in enumerate(strides) if stride <= architecture.strides_px[-1]}.values())
+
+
+def _weights_or_stand_in(name: str, repository: str | None) -> Path:
+    try:
+        return _fetch_weights(name, repository)
+    except SkyspotError:
+        if stand_in := STAND_INS.get(name):
+            with suppress(SkyspotError):
+                file = _fetch_weights(stand_in, f"timm/{stand_in}")
+                log.warning("The weights of %s cannot be fetched. Using %s, which learns more slowly.", name, stand_in)
+                return file
+        raise
 
 
 def _fetch_weights(name: str, repository: str | None) -> Path:

@@ -8,22 +8,33 @@ from skyspot.sampling.crop import Crop
 from skyspot.spec.recipe import Recipe
 
 GREY = 114
+LEVELS = np.arange(256)
 MOST_HIDDEN = 0.6
 
 
 def vary_colour(pixels: np.ndarray, recipe: Recipe, is_rgb: bool, rng: np.random.Generator) -> np.ndarray:
-    """Multiply brightness and, for 8-bit RGB alone, hue and saturation. Bytes saturate; floats are not clipped."""
-    hue, saturation, brightness = 1 + rng.uniform(-1, 1, 3) * (recipe.hue, recipe.saturation, recipe.brightness)
+    """Vary brightness and, for 8-bit imagery alone, contrast; for 8-bit RGB, also hue, saturation and tint.
+
+    Bytes saturate; floats are not clipped.
+    """
+    amounts = (recipe.hue, recipe.saturation, recipe.brightness, recipe.contrast)
+    hue, saturation, brightness, contrast = 1 + rng.uniform(-1, 1, 4) * amounts
     if rng.random() >= recipe.brightness_share:
         brightness = 1.0
     if pixels.dtype != np.uint8:
         return pixels * np.float32(brightness)
-    if not is_rgb:
-        return cv2.convertScaleAbs(pixels, alpha=brightness).reshape(pixels.shape)
-    levels = np.arange(256)
-    table = np.stack([np.rint(levels * hue) % 180, levels * saturation, levels * brightness], axis=1)
-    hsv = cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), np.rint(table).clip(0, 255).astype(np.uint8)[None])
-    return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
+    gains = np.full(pixels.shape[2], brightness)
+    if is_rgb:
+        table = np.column_stack([np.rint(LEVELS * hue) % 180, LEVELS * saturation, LEVELS * brightness])
+        pixels = cv2.cvtColor(_look_up(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), table), cv2.COLOR_HSV2RGB)
+        gains = 1 + rng.uniform(-1, 1, 3) * recipe.tint
+    mean = pixels[::8, ::8].mean(axis=(0, 1))  # about mid-grey instead, a dark scene would go black
+    return _look_up(pixels, gains * (mean + contrast * (LEVELS[:, None] - mean)))
+
+
+def _look_up(pixels: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """`table` is (256, bands): what each level becomes."""
+    return cv2.LUT(pixels, np.rint(table).clip(0, 255).astype(np.uint8)[None]).reshape(pixels.shape)
 
 
 def occlude(crop: Crop, rng: np.random.Generator) -> None:

@@ -32,13 +32,13 @@ class Crop:
         self.objects = self.objects[~rows]
 
 
-def mosaic(parts: Sequence[Crop]) -> Crop:
-    """Join four crops that meet at a point: top left, top right, bottom left, bottom right."""
-    height, width = parts[0].background.shape
-    origins = [(0, 0), (width, 0), (0, height), (width, height)]
+def mosaic(parts: Sequence[Crop], across: int) -> Crop:
+    """Join a square grid of crops, which are given row by row."""
+    widths, heights = [part.pixels.shape[1] for part in parts[:across]], [len(part.pixels) for part in parts[::across]]
+    origins = [(x, y) for y in np.cumsum([0, *heights[:-1]]) for x in np.cumsum([0, *widths[:-1]])]
 
     def join(arrays: list[np.ndarray]) -> np.ndarray:
-        return np.vstack([np.hstack(arrays[:2]), np.hstack(arrays[2:])])
+        return np.vstack([np.hstack(arrays[start : start + across]) for start in range(0, len(arrays), across)])
 
     return Crop(
         join([part.pixels for part in parts]),

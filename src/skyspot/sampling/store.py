@@ -1,14 +1,16 @@
 """The training images as the model sees them: in memory as far as a budget allows, and otherwise read by window."""
 
 from collections import OrderedDict
+from collections.abc import Iterator
 from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 import shapely
 
 from skyspot.formats.dataset import Dataset, LabelledImage
 from skyspot.formats.options import ReadOptions
-from skyspot.geometry import Detections
+from skyspot.geometry import Detections, intersections
 from skyspot.imagery import InputProfile, Scene, Tile, View, Window, open_scene
 
 MOST_OPEN_FILES = 16
@@ -27,8 +29,7 @@ class Store(ExitStack):
     Attributes:
         scales: (images, 2) working pixels per scene pixel, along x and y.
         extents: (images, 4) the whole working pixels around each labelled area: x1, y1, x2, y2.
-        objects: Each image's labels, in working pixels.
-        targets: All the objects to learn, in one table; `target_images` has the index of each one's image.
+        targets: All the objects to learn, in working pixels; `target_images` has the index of each one's image.
     """
 
     def __init__(self, dataset: Dataset, profile: InputProfile, options: ReadOptions, cache_mb: float) -> None:
@@ -45,10 +46,19 @@ class Store(ExitStack):
         starts, ends = np.floor(bounds[:, :2]).clip(0, sizes - 1), np.ceil(bounds[:, 2:]).clip(1, sizes)
         self.extents = np.hstack([starts, ends]).astype(int)
 
-        self.objects = [image.objects.moved(scale) for image, scale in zip(self.images, self.scales, strict=True)]
-        targets = [objects[objects.flags == 0] for objects in self.objects]
+        labels = [image.objects.moved(scale) for image, scale in zip(self.images, self.scales, strict=True)]
+        self._from_left = [objects[objects.boxes[:, 0].argsort(kind="stable")] for objects in labels]
+        self._lefts = [objects.boxes[:, 0].copy() for objects in self._from_left]
+        self._furthest_rights = [np.maximum.accumulate(objects.boxes[:, 2]) for objects in self._from_left]
+        targets = [objects[objects.flags == 0] for objects in labels]
         self.targets = Detections.concatenate(targets)
         self.target_images = np.repeat(np.arange(len(targets)), [len(objects) for objects in targets])
+
+    def objects_in(self, index: int, bounds: np.ndarray) -> Detections:
+        """An image's labels that reach into `bounds` (x1, y1, x2, y2), in working pixels."""
+        first, last = self._furthest_rights[index].searchsorted(bounds[0]), self._lefts[index].searchsorted(bounds[2])
+        objects = self._from_left[index]
+        return objects[first + np.flatnonzero(intersections(objects.boxes[first:last], bounds))]
 
     def read(self, index: int, bounds: np.ndarray) -> Tile:
         """The part of `bounds` (x1, y1, x2, y2) that lies in an image's extent; at least one pixel of it."""
@@ -61,6 +71,15 @@ class Store(ExitStack):
             return self._read_labelled(index, window)
         part = np.s_[y1 - start[1] : y2 - start[1], x1 - start[0] : x2 - start[0]]
         return Tile(whole.pixels[part], None if whole.valid is None else whole.valid[part], window)
+
+    def fill(self) -> Iterator[bool]:
+        """Cache each image in turn, and yield whether it fitted. After the last, nothing more is ever cached."""
+        for index in range(len(self.images)):
+            yield index in self._cached or self._cache(index) is not None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process opens files for itself."""
+        return vars(self) | {"_open": OrderedDict(), "_exit_callbacks": ()}
 
     def _cache(self, index: int) -> Tile | None:
         x1, y1, x2, y2 = self.extents[index].tolist()

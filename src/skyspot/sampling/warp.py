@@ -1,10 +1,10 @@
-"""Augmentation that moves pixels: symmetry, zoom, rotation and shear, applied in one warp."""
+"""Augmentation that moves pixels: symmetry, zoom, stretch, rotation and shear, applied in one warp."""
 
 import cv2
 import numpy as np
 import shapely
 
-from skyspot.geometry import Detections, box_areas, boxes_around, clip_boxes
+from skyspot.geometry import Detections, box_areas, clip_boxes
 from skyspot.geometry.polygons import rectangle_corners, smallest_rectangles
 from skyspot.imagery import Tile
 from skyspot.sampling.crop import Crop
@@ -14,16 +14,20 @@ LEAST_VISIBLE = 0.5
 """An object is ignored where less of it shows. For one larger than a whole crop, this is a share of what could show."""
 
 
-def draw_distortion(recipe: Recipe, rng: np.random.Generator) -> np.ndarray:
+def draw_distortion(recipe: Recipe, rng: np.random.Generator, oriented: bool = False) -> np.ndarray:
     """A (2, 2) matrix that takes offsets in the image to offsets in the crop."""
     quarter_turns = rng.integers(4) if recipe.symmetries == "all" else 0
-    angle = np.radians(90 * quarter_turns + rng.uniform(-1, 1) * (recipe.rotation_deg or 0))
+    # An upright box is only an estimate once it is turned, so half of them stay exact.
+    turn_deg = rng.uniform(-1, 1) * (recipe.rotation_deg or 0) * (oriented or rng.random() < 0.5)
+    angle = np.radians(90 * quarter_turns + turn_deg)
     rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]).round(12)
     mirror = np.diag([-1 if recipe.symmetries != "none" and rng.random() < 0.5 else 1, 1])
     shear_x, shear_y = np.tan(np.radians(rng.uniform(-1, 1, 2) * recipe.shear_deg))
     if rng.random() >= recipe.shear_share:
         shear_x = shear_y = 0
-    return rng.uniform(min(recipe.zoom), max(recipe.zoom)) * np.array([[1, shear_x], [shear_y, 1]]) @ rotation @ mirror
+    stretch = 1 if oriented else (1 + recipe.stretch) ** rng.uniform(-1, 1)  # a rectangle would lose its right angles
+    zoom = rng.uniform(min(recipe.zoom), max(recipe.zoom))
+    return zoom * np.array([[stretch, shear_x], [shear_y, 1 / stretch]]) @ rotation @ mirror
 
 
 def warp(
@@ -60,8 +64,14 @@ def warp(
 
 
 def _clip_upright(outlines: np.ndarray, width: int, height: int) -> tuple[Detections, np.ndarray]:
-    """What a crop shows of the box around each of the (N, 4, 2) outlines, and (N,) what share of the box that is."""
-    whole = boxes_around(outlines)
+    """What a crop shows of a box for each of the (N, 4, 2) outlines, and (N,) what share of the box that is.
+
+    Objects seldom reach into their boxes' corners, so the box goes around the ellipse within the outline (Kalra et al.
+    2021). One around the corners would grow with every degree of a turn.
+    """
+    halves = np.hypot(outlines[:, 1] - outlines[:, 0], outlines[:, 2] - outlines[:, 1]) / 2
+    centers = outlines.mean(axis=1)
+    whole = np.hstack([centers - halves, centers + halves])
     boxes = clip_boxes(whole, (0, 0, width, height))
     return Detections(boxes), box_areas(boxes) / box_areas(whole)
 

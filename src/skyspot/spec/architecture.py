@@ -37,11 +37,12 @@ class Gains(NamedTuple):
 
 
 class Architecture(BaseModel):
-    """Holds no weights and needs no torch. The defaults are `skyspot-s`; docs/models.md describes every field."""
+    """Holds no weights and needs no torch. docs/models.md describes every field."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    backbone: str = "resnet18.a1_in1k"  # "yolov7", "yolov7-tiny" or a timm name
+    backbone: str = "resnet18.tv_in1k"  # "yolov7", "yolov7-tiny" or a timm name
+    short_last_stage: bool = False  # a ResNet keeps only its first block at stride 32
     frozen_stages: int = Field(default=2, ge=0, le=5)  # pretrained layers down to stride 2 ** frozen_stages
     strides_px: tuple[int, ...] = (8, 16, 32)  # one output map for each; the backbone ends at the last
     activation: Literal["relu", "leaky-relu", "silu", "mish"] = "relu"
@@ -51,7 +52,7 @@ class Architecture(BaseModel):
     neck_width: int = Field(default=128, ge=16, le=1024, multiple_of=16)  # at stride 8
     skip_connections: bool = False
 
-    head: Literal["light", "coupled", "decoupled"] = "light"
+    head: Literal["shared", "light", "coupled", "decoupled"] = "light"
     auxiliary: bool = False
     oriented: bool = False  # boxes at any angle
 
@@ -191,8 +192,8 @@ _TINY = _YOLOV7.changed(
 
 DEFAULT_ARCHITECTURE = "skyspot-s"
 ARCHITECTURES: dict[str, Architecture] = {
-    "skyspot-s": Architecture(),
-    "skyspot-m": Architecture(backbone="resnet34.a1_in1k", neck_width=192),
+    "skyspot-s": Architecture(short_last_stage=True, head="shared"),
+    "skyspot-m": Architecture(backbone="resnet34.tv_in1k", neck_width=128),
     "yolov7": _YOLOV7,
     "yolov7-tiny": _TINY,
     "yolov7-improved": _YOLOV7.changed(ZHAO_CHANGES),

@@ -1,7 +1,7 @@
 """What a model knows about itself. The same JSON travels in its weights and in its export."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -13,6 +13,14 @@ from skyspot.spec.architecture import Architecture
 FORMAT_VERSION = 1
 METADATA_KEY = "skyspot"
 """Where a safetensors header or an ONNX file's properties hold the JSON."""
+QUOTED_SIDE_PX = 640
+"""The input that papers quote GFLOPs and latency for."""
+
+
+class Size(NamedTuple):
+    parameters: int  # as it trains
+    parameters_fused: int  # as it detects
+    gflops: float  # twice the multiply-adds of the fused network's convolutions and matrix products
 
 
 class ObjectSizes(BaseModel):
@@ -43,6 +51,7 @@ class ModelInfo(BaseModel):
     points: bool = False  # the labels were points, trained as boxes of one size
     any_way_up: bool = False  # it trained on crops that were turned upside down too
     precision: Literal["float32", "int8"] = "float32"
+    size: Size | None = None  # so that it can be told without PyTorch
 
     @property
     def bands(self) -> int:

@@ -33,29 +33,34 @@ class Recipe(BaseModel):
     fit_images: bool = False  # choose the scale at which a typical image fills one crop
     crop_px: Annotated[int, Field(ge=32, multiple_of=32)] | None = None
     batch: PositiveInt | None = None
-    object_share: Share = 0.85  # crops drawn around an object; the others fall anywhere
+    false_alarm_share: Share = 0.22  # crops of background that the network has taken for an object, at most
+    object_share: Share = 0.9  # of the other crops, those drawn around an object; the rest fall anywhere
     class_balance: Share = 0.7  # a class is drawn in proportion to count ** (1 - class_balance)
 
     # Augmentation: see `skyspot.sampling`
     symmetries: Literal["all", "mirror", "none"] | None = None
     zoom: tuple[PositiveFloat, PositiveFloat] = (0.74, 1.35)
+    stretch: Share = 0.1
     jitter: Share = 0.0
     rotation_deg: Annotated[float, Field(ge=0, le=180)] | None = None
     shear_deg: Annotated[float, Field(ge=0, le=30)] = 0.0
     shear_share: Share = 0.25
-    brightness: Share = 0.25
+    brightness: Share = 0.3
     brightness_share: Share = 1.0
+    contrast: Share = 0.3
     hue: Share = 0.015
-    saturation: Share = 0.3
+    saturation: Share = 0.6
+    tint: Share = 0.075
     occlusion_share: Share = 0.0
-    mosaic_share: Share = 0.8  # four times the objects in a step, which is what a short run lacks
+    mosaic_share: Share = 0.95  # several times the objects in a step, which is what a short run lacks
+    mosaic_across: Annotated[int, Field(ge=2, le=8)] | None = None  # pieces along each side
     mixup_share: Share = 0.0
 
     # Optimisation
     epochs: PositiveFloat | None = None
-    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
-    rate: PositiveFloat = 0.002
-    pretrained_rate: Share = 0.5  # an ImageNet backbone's share of the rate
+    optimizer: Literal["muon", "adamw", "adam", "sgd"] = "muon"
+    rate: PositiveFloat = 0.004
+    pretrained_rate: Share = 0.3  # an ImageNet backbone's share of the rate
     final_rate: Share = 0.02  # as a share of the rate
     schedule: Literal["flat-then-linear", "cosine"] = "flat-then-linear"
     warmup_epochs: Amount | None = None

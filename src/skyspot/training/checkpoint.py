@@ -16,10 +16,10 @@ from skyspot.files import DRAFT_PREFIX, replacing
 from skyspot.nn.weights import read_safetensors
 from skyspot.spec import run_folder
 from skyspot.spec.metadata import parse_info
-from skyspot.spec.settings import RunSettings
+from skyspot.spec.settings import FalseAlarm, RunSettings
 
 INFO_KEY, RECORD_KEY = "skyspot-info", "skyspot-run"
-SET_ELSEWHERE = {"trained_on", "min_score", "precision"}  # no settings; the model files hold them
+SET_ELSEWHERE = {"trained_on", "min_score", "precision", "size"}  # no settings; the model files hold them
 
 
 class RunRecord(BaseModel):
@@ -31,6 +31,8 @@ class RunRecord(BaseModel):
     setup_s: float = 0.0
     validation_share: float | None = None  # of the validation ground; set once the speed is known
     best_fitness: float = -1.0
+    false_alarms: list[FalseAlarm] = []
+    searched_at: float = 0.0  # the share of the run at which those were last looked for
     finished: bool = False  # the schedule has run to its end
 
 

@@ -15,10 +15,9 @@ from skyspot.formats.splits import Splits, split_dataset
 from skyspot.formats.tiling import tile_dataset
 from skyspot.formats.trained_on import TrainedOn, record_training, unseen
 from skyspot.imagery import Window
-from skyspot.sampling.store import open_image
+from skyspot.sampling.store import Store, open_image
 from skyspot.spec.recipe import Recipe
 from skyspot.training.job import Job
-from skyspot.training.shared_store import SharedStore
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +59,7 @@ def read_splits(job: Job, recipe: Recipe, earlier: Sequence[TrainedOn]) -> tuple
     return Splits(train, val, test, splits.description), trained_on
 
 
-def check_images(splits: Splits, store: SharedStore, job: Job) -> None:
+def check_images(splits: Splits, store: Store, job: Job) -> None:
     """Decode each image, into the cache or else only its end, so that a truncated one is found now and not hours in.
 
     A run with a time limit spares this a small share of it, and begins with the images that it would read last.

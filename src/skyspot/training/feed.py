@@ -5,9 +5,10 @@ import pickle
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from queue import SimpleQueue
@@ -15,10 +16,10 @@ from tempfile import TemporaryDirectory, gettempdir
 
 from skyspot.errors import SkyspotError
 from skyspot.sampling.sampler import Sampler
+from skyspot.spec.settings import FalseAlarm
 from skyspot.training import crop_worker
 from skyspot.training.batches import Batch, collate
 from skyspot.training.launch import Place
-from skyspot.training.shared_store import SharedStore
 
 MOST_WORKERS = 12
 
@@ -32,10 +33,12 @@ def count_workers(device_type: str, place: Place) -> int:
 
 
 @contextmanager
-def open_feed(sampler: Sampler, first_step: int, place: Place, device_type: str) -> Iterator[Iterator[Batch]]:
+def open_feed(
+    sampler: Sampler, first_step: int, place: Place, device_type: str, false_alarms: Sequence[FalseAlarm] = ()
+) -> Iterator[Iterator[Batch]]:
     """This process's part of each batch, from `first_step` on. The number of workers changes nothing in them."""
     recipe = sampler.recipe.model_copy(update={"batch": place.share_of(sampler.batch_size)})
-    own, workers = Sampler(sampler.store, recipe, sampler.seed), count_workers(device_type, place)
+    own, workers = Sampler(sampler.store, recipe, sampler.seed, false_alarms), count_workers(device_type, place)
     draws = count(first_step * place.size + place.rank, place.size)
     if not workers:
         yield (collate(own.batch(draw)) for draw in draws)
@@ -52,11 +55,25 @@ def open_feed(sampler: Sampler, first_step: int, place: Place, device_type: str)
         yield in_order()
 
 
+class Feed(ExitStack):
+    """An `open_feed` that can start afresh from newly found false alarms."""
+
+    def __init__(self, sampler: Sampler, place: Place, device_type: str) -> None:
+        super().__init__()
+        self._open = partial(open_feed, sampler, place=place, device_type=device_type)
+
+    def start(self, step: int, false_alarms: Sequence[FalseAlarm]) -> None:
+        self.close()
+        self._batches = self.enter_context(self._open(step, false_alarms=false_alarms))
+
+    def __next__(self) -> Batch:
+        return next(self._batches)
+
+
 class _Workers(ExitStack):
     """Processes that draw batches, with a thread to wait on each."""
 
     def start(self, sampler: Sampler, workers: int) -> None:
-        assert isinstance(sampler.store, SharedStore)
         deque(sampler.store.fill(), maxlen=0)  # or else each worker would cache the rest for itself
         try:
             self._folder = Path(self.enter_context(TemporaryDirectory(prefix="skyspot-", ignore_cleanup_errors=True)))

@@ -101,7 +101,9 @@ def _try_int8(float_path: Path, float_scores: Scores, info: ModelInfo, budget: B
 
 def _calibration(sampler: Sampler) -> list[np.ndarray]:
     """Crops as scenes really look: a mosaic's seams and shifted colours would widen the ranges for nothing."""
-    plain = Recipe(crop_px=sampler.crop_px, batch=1, mosaic_share=0, brightness=0, hue=0, saturation=0)
+    plain = Recipe(
+        crop_px=sampler.crop_px, batch=1, mosaic_share=0, brightness=0, contrast=0, hue=0, saturation=0, tint=0
+    )
     sampler = Sampler(sampler.store, plain, sampler.seed)
     crops = max(CALIBRATION_PIXELS // sampler.crop_px**2, FEWEST_CALIBRATION_CROPS)
     return [crop.pixels for step in range(crops) for crop in sampler.batch(step)]

@@ -23,6 +23,6 @@ def first_crops(dataset: Dataset, recipe: Recipe, options: ReadOptions, count: i
         train = tile_dataset(train, recipe.tile_px, recipe.tile_overlap_px)
     profile = plan.plan_input(train, recipe, options)
     with Store(train, profile, options, cache_mb=0) as store:
-        recipe = plan.plan_recipe(recipe, train, profile, plan.measure_objects(store.targets))
+        recipe = plan.plan_recipe(recipe, train, profile, store.targets)
         sampler = Sampler(store, recipe.model_copy(update={"batch": count}), seed=0)
         return sampler.batch(0), recipe

@@ -86,7 +86,7 @@ class Learner:
             index, slot = name.split(".")
             parameter = parameters[int(index)]
             # Fused optimisers walk memory in order, so each moment must be laid out like its parameter.
-            laid_out = torch.empty_like(parameter).copy_(tensor) if tensor.ndim else tensor.to(self.device)
+            laid_out = torch.empty_like(parameter).copy_(tensor) if tensor.ndim else tensor.to(self.device, copy=True)
             self._optimizer.state[parameter][slot] = laid_out
         self.step = int(tensors["step"])
         self._batches_before = self._count_batches_before()

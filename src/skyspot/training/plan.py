@@ -19,6 +19,7 @@ from skyspot.training import sizing
 
 logger = logging.getLogger(__name__)
 
+UPRIGHT_TURN_DEG = 15.0
 DEFAULT_EPOCHS = 60
 FEWEST_DEFAULT_STEPS = 1000
 LONGEST_DEFAULT_CPU_MINUTES = 30
@@ -48,15 +49,16 @@ def measure_objects(targets: Detections) -> ObjectSizes:
     return ObjectSizes(smallest=smallest, median=median, p99=p99, largest=largest)
 
 
-def plan_recipe(recipe: Recipe, train: Dataset, profile: InputProfile, sizes: ObjectSizes) -> Recipe:
-    crop_px = recipe.crop_px or sizing.choose_crop_px(sizes.p99)
+def plan_recipe(recipe: Recipe, train: Dataset, profile: InputProfile, targets: Detections) -> Recipe:
+    crop_px = recipe.crop_px or sizing.choose_crop_px(measure_objects(targets).p99)
     symmetries = recipe.symmetries or ("mirror" if train.oblique else "all")
-    # An upright box grows loose when it is turned, so only oriented ones go to every angle between the quarter turns.
-    any_angle_deg = 45.0 if symmetries == "all" and train.oriented else 0.0
+    # The further an upright box is turned, the less exact it is, so only oriented ones go to every angle.
+    any_angle_deg = 0.0 if symmetries != "all" else 45.0 if train.oriented else UPRIGHT_TURN_DEG
     choices = {
         "scale": profile.scale,
         "crop_px": crop_px,
         "batch": recipe.batch or sizing.choose_batch(crop_px),
+        "mosaic_across": recipe.mosaic_across or sizing.choose_mosaic_across(targets, crop_px),
         "symmetries": symmetries,
         "rotation_deg": any_angle_deg if recipe.rotation_deg is None else recipe.rotation_deg,
     }

@@ -4,11 +4,14 @@ import logging
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from threading import Event
+from typing import NamedTuple
+
+import numpy as np
 
 from skyspot.errors import SkyspotError
+from skyspot.inference.finder import Finder
 from skyspot.nn.runtime import TorchRuntime
 from skyspot.nn.weights import load_weights, save_weights
 from skyspot.progress import Progress
@@ -16,10 +19,11 @@ from skyspot.report.run_page import run_page
 from skyspot.sampling.sampler import Sampler
 from skyspot.scoring.scores import Scores
 from skyspot.spec import run_folder
-from skyspot.training.batches import Batch
+from skyspot.spec.settings import FalseAlarm
 from skyspot.training.budget import Budget
 from skyspot.training.checkpoint import RunRecord, remove_stale_files, save_checkpoint, save_readable, save_scores
-from skyspot.training.feed import open_feed
+from skyspot.training.false_alarms import SEARCH_AT, SEARCHED_SHARE, search_for_false_alarms
+from skyspot.training.feed import Feed
 from skyspot.training.finish import rehearse_export, runtime_for, ship
 from skyspot.training.interrupt import deferred_interrupt
 from skyspot.training.learner import Learner
@@ -35,6 +39,19 @@ LAST_INTERIM_VALIDATION = 0.95  # past this share of the run, the final one is n
 WORTH_COMPILING_S = 15 * 60  # compiling a large network takes minutes
 
 
+class Order(NamedTuple):
+    """A step, as the first process tells all of them to take it."""
+
+    rate_share: float
+    long_to_go: bool
+    false_alarms: list[FalseAlarm] | None  # with the first step, and whenever they have changed
+
+    def carry_out(self, learner: Learner, feed: Feed) -> dict[str, float]:
+        if self.false_alarms is not None:
+            feed.start(learner.step, self.false_alarms)
+        return learner.learn(next(feed), self.rate_share, self.long_to_go)
+
+
 class Run:
     def __init__(self, folder: Path, record: RunRecord, learner: Learner, budget: Budget, overwrite: bool) -> None:
         self.folder, self.record, self.learner, self.budget = folder, record, learner, budget
@@ -42,6 +59,7 @@ class Run:
         self.recipe, self.info = record.settings.recipe, record.settings.info
         self._is_new, self._overwrite = learner.step == 0, overwrite
         self._losses: dict[str, list[float]] = defaultdict(list)
+        self._alarms_to_feed: list[FalseAlarm] | None = record.false_alarms
 
     def complete(self, progress: Progress) -> None:
         """Train to the end, and ship the model. After Ctrl-C, ship it as it stands and raise `KeyboardInterrupt`."""
@@ -50,8 +68,8 @@ class Run:
                 logger.info("The run has had its length. To train on, give other --minutes or more --epochs.")
                 self.clock.lift_limit()
             else:
-                with open_feed(self.sampler, self.learner.step, self.team.place, self.team.device.type) as batches:
-                    self._train(batches, progress, interrupted)
+                with Feed(self.sampler, self.team.place, self.team.device.type) as feed:
+                    self._train(feed, progress, interrupted)
                 self._close_training()
             progress("Validating and exporting", self.clock.fraction(self.learner.step))
             self._finish()
@@ -59,7 +77,7 @@ class Run:
             raise KeyboardInterrupt
         self.team.gather(None)  # no more steps
 
-    def _train(self, batches: Iterator[Batch], progress: Progress, stop: Event) -> None:
+    def _train(self, feed: Feed, progress: Progress, stop: Event) -> None:
         learner, clock, record, interrupted = self.learner, self.clock, self.record, stop.is_set
         self.budget.note_rehearsal(rehearse_export(learner.average, self.info, learner.device, self.recipe.quantize))
         if self._is_new:
@@ -70,7 +88,7 @@ class Run:
 
         while not (learner.is_settled and (fraction == 1 or interrupted())):
             began = time.monotonic()
-            self._step(next(batches), fraction, stop)
+            self._step(feed, fraction, stop)
             if len(step_times) < STEPS_TO_MEASURE:
                 step_times.append(time.monotonic() - began)
                 if len(step_times) == STEPS_TO_MEASURE or clock.fraction(learner.step) == 1 or interrupted():
@@ -80,6 +98,8 @@ class Run:
 
             if not learner.is_settled or fraction == 1 or interrupted():
                 continue
+            if self.recipe.false_alarm_share and any(record.searched_at < due <= fraction for due in SEARCH_AT):
+                self._search(fraction)
             if validated + self.budget.validate_every <= fraction < LAST_INTERIM_VALIDATION:
                 self._checkpoint(self._validate_midway())
                 validated, logged, saved_s = fraction, fraction, clock.elapsed_s
@@ -91,15 +111,26 @@ class Run:
                 logged = fraction
         record.finished = fraction == 1
 
-    def _step(self, batch: Batch, fraction: float, stop: Event) -> None:
+    def _step(self, feed: Feed, fraction: float, stop: Event) -> None:
         """This process's clock sets the rate for all. See `follow`."""
         share = rate_share(self.recipe, self.learner.step, fraction, self.sampler.steps_per_epoch)
         long_to_go = self.team.device.type == "cuda" and (1 - fraction) * self.budget.total_s > WORTH_COMPILING_S
-        order, *interrupted = self.team.gather((share, long_to_go))
+        order, *interrupted = self.team.gather(Order(share, long_to_go, self._alarms_to_feed))
+        self._alarms_to_feed = None
         if any(interrupted):
             stop.set()
-        for name, loss in self.learner.learn(batch, *order).items():
+        for name, loss in order.carry_out(self.learner, feed).items():
             self._losses[name].append(loss)
+
+    def _search(self, fraction: float) -> None:
+        learner, sampler, record = self.learner, self.sampler, self.record
+        finder = Finder(TorchRuntime(learner.average, learner.device), self.info)
+        # One process searches while the others wait, so its own share of the pixels is what counts.
+        run_pixels = learner.step / fraction * sampler.batch_size * sampler.crop_px**2 / self.team.place.size
+        rng = np.random.default_rng([learner.step, sampler.seed])
+        alarms = search_for_false_alarms(finder, sampler.store, record.false_alarms, SEARCHED_SHARE * run_pixels, rng)
+        record.false_alarms = self._alarms_to_feed = alarms
+        record.searched_at = fraction
 
     def _close_training(self) -> None:
         if self.record.finished:
@@ -181,8 +212,6 @@ class Run:
 def follow(learner: Learner, sampler: Sampler) -> None:
     """In every process but the first: take the steps that its `Run` orders, until that has written the run."""
     team = learner.team
-    with deferred_interrupt() as interrupted, open_feed(sampler, learner.step, team.place, team.device.type) as batches:
-        for batch in batches:
-            if (order := team.gather(interrupted.is_set())[0]) is None:
-                return
-            learner.learn(batch, *order)
+    with deferred_interrupt() as interrupted, Feed(sampler, team.place, team.device.type) as feed:
+        while order := team.gather(interrupted.is_set())[0]:
+            order.carry_out(learner, feed)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from skyspot.spec.recipe import Recipe
 from skyspot.spec.settings import Length
 
-WARMUP_STEPS = 60
+WARMUP_STEPS = 30
 LONGEST_WARMUP = 0.1
 FLAT_SHARE = 0.3
 

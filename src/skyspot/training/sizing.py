@@ -7,10 +7,12 @@ from skyspot.geometry.polygons import polygon_areas
 
 SMALL_OBJECT_PX = 22
 """The size that the smallest tenth of the objects are brought to. Finer detail costs time and adds little."""
-MOST_ENLARGING = 1.25
+MOST_ENLARGING = 1.6
 TINY_OBJECT_PX = 12
 """Where the typical object stays below this, cells of 8 px are too coarse."""
 CROP_RANGE_PX = (256, 512)
+SMALLEST_PIECE_PX = 85
+"""A mosaic's smaller pieces would show too little of an object's surroundings."""
 BATCH_PIXELS = 8 * 256**2
 
 
@@ -31,6 +33,13 @@ def needs_fine_stride(objects: Detections) -> bool:
 def choose_crop_px(large_object_px: float) -> int:
     """A crop that shows nearly every object whole, with some of its surroundings."""
     return int(np.clip(32 * round(1.25 * large_object_px / 32), *CROP_RANGE_PX))
+
+
+def choose_mosaic_across(objects: Detections, crop_px: int) -> int:
+    """As many pieces along a mosaic's side as hold a typical object of the largest class."""
+    longer_sides = objects.sizes.max(axis=1)
+    largest_px = max(np.median(longer_sides[objects.labels == label]) for label in np.unique(objects.labels))
+    return int(np.clip(round(crop_px / max(largest_px, SMALLEST_PIECE_PX)), 2, 8))
 
 
 def choose_batch(crop_px: int) -> int:

@@ -11,10 +11,12 @@ from skyspot.errors import SkyspotError
 from skyspot.formats.splits import Splits
 from skyspot.nn.devices import device_name, is_out_of_memory
 from skyspot.nn.network import Network
+from skyspot.nn.size import measure_size
 from skyspot.nn.transfer import transfer_weights
 from skyspot.nn.weights import read_tensors
 from skyspot.progress import Progress
 from skyspot.sampling.sampler import Sampler
+from skyspot.sampling.store import Store
 from skyspot.spec.architecture import Architecture
 from skyspot.spec.metadata import ModelInfo
 from skyspot.spec.recipe import Recipe, read_recipe, resolve
@@ -28,7 +30,6 @@ from skyspot.training.job import Job
 from skyspot.training.learner import Learner
 from skyspot.training.run import Run, follow
 from skyspot.training.schedule import Clock
-from skyspot.training.shared_store import SharedStore
 from skyspot.training.team import Team, join_team
 
 logger = logging.getLogger(__name__)
@@ -82,25 +83,26 @@ def _start_run(job: Job, started: float, team: Team, resources: ExitStack) -> tu
     earlier = source.trained_on if source else ()
     splits, trained_on = read_splits(job, recipe, earlier)
     profile = plan.plan_input(splits.train, recipe, job.options)
-    store = resources.enter_context(SharedStore(splits.train, profile, job.options, recipe.cache_mb))
+    store = resources.enter_context(Store(splits.train, profile, job.options, recipe.cache_mb))
     check_images(splits, store, job)
-    sizes = plan.measure_objects(store.targets)
-    given_batch, recipe = recipe.batch, plan.plan_recipe(recipe, splits.train, profile, sizes)
+    given_batch, recipe = recipe.batch, plan.plan_recipe(recipe, splits.train, profile, store.targets)
     recipe = recipe.model_copy(update={"batch": given_batch or fit_batch(Sampler(store, recipe, seed), team)})
     sampler = Sampler(store, recipe, seed)
     if not source and "strides_px" not in {*job.settings, *(read_recipe(job.recipe) if job.recipe else ())}:
         architecture = plan.plan_strides(architecture, store.targets)
+    architecture = plan.plan_anchors(architecture, recipe, store.targets, source.architecture if source else None)
     info = ModelInfo(
-        architecture=plan.plan_anchors(architecture, recipe, store.targets, source.architecture if source else None),
+        architecture=architecture,
         classes=splits.train.classes,
         input=profile,
-        object_sizes_px=sizes,
+        object_sizes_px=plan.measure_objects(store.targets),
         crop_px=sampler.crop_px,
         trained_on=(*earlier, trained_on),
         min_score=UNVALIDATED_MIN_SCORE,
         nms_iou=recipe.nms_iou,
         points=splits.train.points,
         any_way_up=recipe.symmetries == "all",
+        size=measure_size(architecture, len(splits.train.classes), len(profile.band_names)),
     )
 
     torch.manual_seed(seed)
@@ -159,7 +161,7 @@ def _reopen(
             f"{job.data} is not the data that {folder} began with: its training images or classes differ.\n"
             f"Resume with the same data and options, or train a new run with --weights {folder}."
         )
-    store = resources.enter_context(SharedStore(splits.train, info.input, job.options, recipe.cache_mb))
+    store = resources.enter_context(Store(splits.train, info.input, job.options, recipe.cache_mb))
     learner = Learner(Network(info.architecture, len(info.classes), info.bands), recipe, team, settings.pretrained)
     learner.restore(tensors)
     return learner, Sampler(store, recipe, settings.seed), splits

@@ -1,0 +1,97 @@
+"""Muon (Jordan et al. 2024) for convolution kernels, and AdamW for all other parameters.
+
+A kernel's gradient is dominated by a few directions. Muon evens them out before it steps, so the rarer ones are
+learnt in a fraction of the steps.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+from skyspot.nn.devices import has_bfloat16
+
+QUINTIC = (3.4445, -4.775, 2.0315)  # Jordan's polynomial, which moves every singular value towards 1
+ITERATIONS = 3  # lifts a direction 40 times at most; more costs time and gains nothing
+
+
+class Muon(torch.optim.Optimizer):
+    """Groups marked `kernels` take Muon's step, and `lr` is then that step's length as a share of the kernel's.
+
+    Those kernels must feed a BatchNorm. Their length has no effect on the output then, so it is held fixed, which
+    does the work of weight decay and keeps a rate's meaning the same for any pretrained weights.
+    """
+
+    def __init__(self, groups: list[dict[str, Any]], betas: tuple[float, float]) -> None:
+        super().__init__(groups, {"lr": 0.0, "betas": betas})
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
+            if group["kernels"]:
+                for kernel in parameters:
+                    self._step_kernel(kernel, group["lr"], group["betas"][0])
+            else:
+                self._step_others(parameters, group)
+
+    def _step_kernel(self, kernel: Tensor, rate: float, momentum: float) -> None:
+        assert kernel.grad is not None
+        state = self.state[kernel]
+        if not state:
+            state["exp_avg"] = torch.zeros_like(kernel)
+        state["exp_avg"].lerp_(kernel.grad, 1 - momentum)
+        nesterov = kernel.grad.lerp_(state["exp_avg"], momentum)
+        weights = kernel.permute(0, 2, 3, 1)  # the order in which a channels-last kernel lies in memory
+        direction = orthogonalize(nesterov.permute(0, 2, 3, 1).flatten(1))
+        length = weights.norm()
+        weights.addcmul_(direction.reshape(weights.shape), length, value=-rate / min(direction.shape) ** 0.5)
+        weights.mul_(length / weights.norm().clamp(min=1e-12))
+
+    def _step_others(self, parameters: list[Tensor], group: dict[str, Any]) -> None:
+        for parameter in parameters:
+            if not self.state[parameter]:
+                moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
+                self.state[parameter] = moments | {"step": parameter.new_zeros(())}
+        means, squares, steps = ([self.state[p][key] for p in parameters] for key in ("exp_avg", "exp_avg_sq", "step"))
+        adamw(
+            parameters,
+            [parameter.grad for parameter in parameters if parameter.grad is not None],
+            means,
+            squares,
+            [],
+            steps,
+            fused=True,
+            amsgrad=False,
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            lr=group["lr"],
+            weight_decay=group["weight_decay"],
+            eps=1e-8,
+            maximize=False,
+        )
+
+
+def orthogonalize(matrix: Tensor) -> Tensor:
+    """`matrix` with its singular vectors kept, and all but its faintest singular values brought near 1.
+
+    The Newton-Schulz iteration runs on the small Gram matrix, so the wide one is multiplied only twice.
+    """
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalize(matrix.T).T
+    matrix = matrix.to(torch.bfloat16 if has_bfloat16(matrix.device) else torch.float32)
+    gram = matrix @ matrix.T
+    total = gram.diagonal().float().sum().clamp(min=1e-24)
+    gram = gram / total
+    a, b, c = QUINTIC
+    whitening = None
+    for left in reversed(range(ITERATIONS)):
+        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal().add_(a)
+        whitening = factor * total.rsqrt() if whitening is None else factor @ whitening
+        if left:
+            gram = factor @ gram @ factor
+    assert whitening is not None
+    return whitening @ matrix
