@@ -4,6 +4,8 @@ import atexit
 import gc
 import logging
 import sys
+from io import TextIOWrapper
+from typing import Annotated
 
 import typer
 
@@ -45,8 +47,18 @@ app.command()(inspect)
 app.command()(convert)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("skyspot"))
+        raise typer.Exit
+
+
 @app.callback()
-def show_notices() -> None:
+def show_notices(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
     logger = logging.getLogger("skyspot")
     logger.handlers = [NoticeHandler()]
     logger.setLevel(logging.INFO)
@@ -56,6 +68,8 @@ def show_notices() -> None:
 def main() -> None:
     gc.set_threshold(OBJECTS_PER_COLLECTION)
     atexit.register(gc.freeze)  # Python's last searches for garbage would be a fifth of a small `detect`
+    if isinstance(sys.stdout, TextIOWrapper):  # a pipe's encoding may lack the letters of a class's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except SkyspotError as error:

@@ -28,6 +28,7 @@ from skyspot.training.data import check_images, read_splits
 from skyspot.training.device_batch import check_batch, fit_batch
 from skyspot.training.job import Job
 from skyspot.training.learner import Learner
+from skyspot.training.process_settings import tuned_for_steps
 from skyspot.training.run import Run, follow
 from skyspot.training.schedule import Clock
 from skyspot.training.team import Team, join_team
@@ -39,7 +40,7 @@ CHOSEN_FROM_DATA = ("strides_px", "anchors", "epochs")  # what a run may have ch
 
 
 def run_job(job: Job, folder: Path, *, resume: bool, overwrite: bool, started: float, progress: Progress) -> None:
-    with join_team(job.device) as team, ExitStack() as resources:
+    with join_team(job.device) as team, tuned_for_steps(), ExitStack() as resources:
         try:
             if not team.place.leads:
                 tensors, record = team.hand_out()
@@ -159,7 +160,7 @@ def _reopen(
     if (trained_on, splits.train.classes) != (info.trained_on[-1], info.classes):
         raise SkyspotError(
             f"{job.data} is not the data that {folder} began with: its training images or classes differ.\n"
-            f"Resume with the same data and options, or train a new run with --weights {folder}."
+            f"Give the same data and options, on every machine, or train a new run with --weights {folder}."
         )
     store = resources.enter_context(Store(splits.train, info.input, job.options, recipe.cache_mb))
     learner = Learner(Network(info.architecture, len(info.classes), info.bands), recipe, team, settings.pretrained)
