@@ -18,7 +18,7 @@ import timm
 import torch
 from timm.models import load_state_dict_from_hf
 
-BACKBONE = "resnet18.a1_in1k"
+BACKBONE = "resnet18.tv_in1k"  # the weights that skyspot starts from
 
 
 def write_start(path: Path) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from skyspot.geometry import Detections
 from skyspot.geometry.polygons import polygon_areas
 
-SMALL_OBJECT_PX = 22
+SMALL_OBJECT_PX = 17.5
 """The size that the smallest tenth of the objects are brought to. Finer detail costs time and adds little."""
 MOST_ENLARGING = 1.6
 TINY_OBJECT_PX = 12
