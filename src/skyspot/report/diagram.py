@@ -104,12 +104,13 @@ def _block(name: str, architecture: Architecture) -> str:
 
 def _head(architecture: Architecture) -> Graph:
     coupled, box = architecture.head == "coupled", "Box and objectness" if architecture.anchored else "Box"
-    graph, middle = Graph(f"Each head ({architecture.head})"), 0 if coupled else 0.5
+    results = [f"{box},\nclasses"] if coupled or architecture.head == "shared" else [box, "Classes"]
+    graph, middle = Graph(f"Each head ({architecture.head})"), (len(results) - 1) / 2
     last = graph.add((0, middle), "From the neck")
     if stem := _block(architecture.head_block, architecture) or "Conv 1×1" * (architecture.head == "decoupled"):
         last = graph.add((1, middle), stem, last)
     layer = "RepConv 3×3" if coupled and architecture.neck != "yolov7-tiny" else "Conv 3×3"
-    for row, result in enumerate([f"{box},\nclasses"] if coupled else [box, "Classes"]):
+    for row, result in enumerate(results):
         branch = graph.add((last[0] + 1, row), layer, last)
         graph.add((last[0] + 3, row), result, graph.add((last[0] + 2, row), "Conv 1×1", branch))
     return graph
