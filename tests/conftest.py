@@ -1,5 +1,6 @@
 import logging
 import os
+import secrets
 from pathlib import Path
 
 import pytest
@@ -33,3 +34,11 @@ def plain_logging():
     logger = logging.getLogger("skyspot")
     logger.handlers, logger.propagate = [], True
     logger.setLevel(logging.NOTSET)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ray_token():
+    """Ray reads its token once in a process, and would otherwise write one to the user's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
+        yield

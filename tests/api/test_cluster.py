@@ -42,10 +42,9 @@ with connected("local"):
 
 @pytest.fixture(scope="module", autouse=True)
 def ray_folder():
-    """Ray's logs and token stay out of the user's folders. The path must be short, since it holds sockets."""
+    """Ray's logs stay out of the user's folders. The path must be short, since it holds sockets."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_TMPDIR", folder)
-        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
         patch.setenv("RAY_OVERRIDE_RESOURCES", json.dumps({"CPU": 2}))  # two workers on any machine
         yield Path(folder)
 

@@ -1,5 +1,6 @@
 """`tests/stored` holds a run in each released format, trained on `write_squares`. Never write those files again."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -27,3 +28,5 @@ def test_a_stored_run_still_resumes(tmp_path, monkeypatch, run):
     skyspot.train(write_squares(tmp_path / "data").parent, copy, epochs=61, resume=True)
     assert read_scores(copy)["steps"] == read_scores(run)["steps"] + 4
     assert read_scores(copy)["map50"] > 0.9
+    recipe = json.loads((copy / "settings.json").read_text())["recipe"]
+    assert (recipe["optimizer"], recipe["false_alarm_share"], recipe["contrast"]) == ("adamw", 0, 0)

@@ -37,7 +37,7 @@ def test_a_stored_model_in_each_form(tmp_path):
 
 
 def test_latency_is_measured_on_request(monkeypatch):
-    monkeypatch.setattr(describe, "SIDE_PX", 64)
+    monkeypatch.setattr(describe, "QUOTED_SIDE_PX", 64)
     found = json.loads(models("yolov7-tiny", "--set", "strides_px=[4]", "--latency", "--device", "cpu", "--json"))
     assert found["latency_ms"] > 0
 

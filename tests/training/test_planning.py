@@ -14,18 +14,18 @@ def squares(sides, labels=None):
     return Detections([[0, 0, side, side] for side in sides], labels=labels)
 
 
-@pytest.mark.parametrize(("side", "scale"), [(88, 0.25), (21, 1.0), (5, 1.25)])
+@pytest.mark.parametrize(("side", "scale"), [(70, 0.25), (17, 1.0), (5, 1.6)])
 def test_the_scale_follows_the_small_objects(side, scale):
     assert choose_scale(squares([side] * 30 + [10 * side] * 30)) == scale
 
 
 def test_a_rare_class_of_small_objects_sets_the_scale():
-    assert choose_scale(squares([200] * 1000 + [44] * 30, [0] * 1000 + [1] * 30)) == 0.5
+    assert choose_scale(squares([200] * 1000 + [35] * 30, [0] * 1000 + [1] * 30)) == 0.5
 
 
 def test_the_default_rate_warms_up_stays_flat_and_falls():
-    shares = [rate_share(Recipe(), step, step / 1000, 10) for step in (0, 29, 59, 300, 650, 1000)]
-    assert shares == pytest.approx([1 / 60, 0.5, 1, 1, 0.51, 0.02])
+    shares = [rate_share(Recipe(), step, step / 1000, 10) for step in (0, 14, 29, 300, 650, 1000)]
+    assert shares == pytest.approx([1 / 30, 0.5, 1, 1, 0.51, 0.02])
 
 
 def test_warm_up_takes_a_tenth_of_the_run_at_most():

@@ -15,9 +15,11 @@ from toy_data import QUICK, as_flags, write_squares
 import skyspot
 from skyspot.formats.trained_on import record_training
 from skyspot.nn.weights import read_tensors
+from skyspot.sampling.sampler import Sampler
 from skyspot.spec.architecture import ARCHITECTURES, Architecture
 from skyspot.spec.recipe import Recipe
-from skyspot.training import backward, budget, learner, run
+from skyspot.spec.settings import FalseAlarm
+from skyspot.training import backward, budget, feed, learner, run
 from skyspot.training.data import read_splits
 from skyspot.training.job import Job
 from skyspot.training.plan import plan_strides
@@ -106,6 +108,18 @@ def test_an_interrupted_run_is_usable_and_resumes_to_equal_weights(data, tmp_pat
     moved = shutil.move(tmp_path / "halves", tmp_path / "moved")
     skyspot.train(data, moved, resume=True)
     assert equal(weights(tmp_path / "straight"), weights(moved))
+
+
+def test_false_alarms_reach_the_crops_and_outlast_a_resume(data, tmp_path, monkeypatch):
+    alarms, searches, fed = [FalseAlarm(0, (0, 0, 8, 8), 1.0)], [], []
+    monkeypatch.setattr(run, "search_for_false_alarms", lambda *arguments: searches.append(arguments) or alarms)
+    monkeypatch.setattr(feed, "Sampler", lambda *arguments: fed.append(arguments[3]) or Sampler(*arguments))
+    with pytest.raises(KeyboardInterrupt):
+        skyspot.train(data, tmp_path, epochs=5, settings=QUICK, progress=stop_after(0.3))
+    assert fed == [[], alarms]
+    skyspot.train(data, tmp_path, resume=True)
+    assert fed[2] == alarms
+    assert len(searches) == 3
 
 
 def test_a_run_killed_twice_once_while_saving_resumes_from_whole_checkpoints(data, tmp_path):
@@ -205,7 +219,7 @@ def test_a_run_is_never_replaced_unasked_nor_by_a_run_that_fails(data, trained, 
     for arguments, message in [
         ({}, "already exists"),
         ({"overwrite": True, "settings": {"bacth": 4}}, "Did you mean batch"),
-        ({"resume": True, "settings": {"rate": 0.5}}, "began with rate = 0.002"),
+        ({"resume": True, "settings": {"rate": 0.5}}, "began with rate = 0.004"),
         ({"resume": True, "settings": {"mosaic_share": 0.8}}, "began with mosaic_share = 0"),
         ({"resume": True, "bands": (3, 2, 1)}, "began with bands = None"),
         ({"resume": True, "seed": 5}, "began with seed = 0"),

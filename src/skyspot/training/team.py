@@ -33,10 +33,11 @@ class Team:
     def __init__(self, place: Place, device: torch.device) -> None:
         self.place, self.device = place, device
         self._in_step = place.size > 1  # False while a call is under way, so also after one that failed
+        self._tensor_backend = "nccl" if device.type == "cuda" else "gloo"
         if place.size > 1:
-            self._messages = _group("gloo")
+            _group("gloo")
             self._refuse_unlike_devices()
-            self._tensors = _group("nccl") if device.type == "cuda" else self._messages
+            _group(self._tensor_backend)
 
     def gather(self, value: object) -> list[Any]:
         """Every process's small value, by rank. If one has failed instead, all the others raise here."""
@@ -44,7 +45,7 @@ class Team:
             return [value]
         values: list[Any] = [None] * self.place.size
         with self._talking():
-            dist.all_gather_object(values, value, self._messages)
+            dist.all_gather_object(values, value, _group("gloo"))
             for rank, failure in enumerate(values):
                 if isinstance(failure, _Failure):
                     if failure.message is None:
@@ -57,7 +58,7 @@ class Team:
         self.gather(None)
         values = [value]
         with self._talking():
-            dist.broadcast_object_list(values, 0, self._messages)
+            dist.broadcast_object_list(values, 0, _group("gloo"))
         return values[0]
 
     @torch.no_grad()
@@ -70,7 +71,7 @@ class Team:
         in_memory_order = [tensor.as_strided((tensor.numel(),), (1,)) for tensor in tensors]
         flat = torch.cat(in_memory_order).div_(self.place.size)
         with self._talking():
-            dist.all_reduce(flat, group=self._tensors)
+            dist.all_reduce(flat, group=_group(self._tensor_backend))
         torch._foreach_copy_(in_memory_order, flat.split([tensor.numel() for tensor in tensors]))
 
     def report_failure(self, error: BaseException) -> None:
@@ -153,5 +154,7 @@ def _group(backend: str) -> Any:
                 f"The processes of this run could not meet: {error}\n"
                 "Check the launcher's address and port, and name the network interface in GLOO_SOCKET_IFNAME."
             ) from error
+        # A group's threads end only once nothing refers to it. One that outlives Python aborts the process.
         atexit.register(dist.destroy_process_group)
+        atexit.register(_group.cache_clear)
     return dist.new_group(backend=backend, timeout=LONGEST_WAIT if backend == "gloo" else None)
