@@ -16,6 +16,7 @@ from harness.timing import Usage, seconds_per_tile, usage_figures
 
 import skyspot
 from skyspot.imagery import View, open_scene
+from skyspot.inference.finder import MERGING_FLOOR
 from skyspot.inference.plan import SIDE_STEP_PX, plan_windows
 
 TABLE = "Scanning"
@@ -42,8 +43,9 @@ def run(bench: Bench) -> None:
     for index, side in enumerate(bench.options.sides):
         scene = bench.paved(side)
         measure_floors(bench, scene, detector)
-        usage = scene.detect(bench.model, "--min-score", detector.finder.scoring_floor)
-        report(bench, scene, "skyspot, down to the scoring floor", usage_figures([usage]) | {"mAP50": [scene.map50()]})
+        for floor in (detector.finder.scoring_floor, MERGING_FLOOR):  # the default threshold cuts the curve short
+            usage = scene.detect(bench.model, "--min-score", floor)
+            report(bench, scene, f"skyspot, --min-score {floor}", usage_figures([usage]) | {"mAP50": [scene.map50()]})
         ranked = race(bench, scene, ranked, with_installed=index == 0)
 
 
