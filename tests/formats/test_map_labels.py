@@ -17,6 +17,7 @@ from skyspot.imagery import open_scene
 from skyspot.scoring.scenes import score_dataset
 
 BOXES = [(10, 20, 30, 60), (150, 160, 190, 180)]
+TWO_WAY = (0.8, 0.2, 0.0)
 
 
 @pytest.fixture
@@ -73,7 +74,7 @@ def test_a_raster_labelled_in_one_corner_is_used_only_there(tmp_path, caplog):
     scene, labels = write_scene(tmp_path / "a.tif", 800), write_layer(tmp_path / "l.gpkg", grid_of_boxes(200))
     dataset = read(scene, labels=labels)
     assert "keep to the labelled part" in caplog.text
-    corner, splits = shapely.box(0, 0, 220, 220), split_dataset(dataset)
+    corner, splits = shapely.box(0, 0, 220, 220), split_dataset(dataset, TWO_WAY)
     assert all(corner.covers(part.images[0].area) for part in (dataset, splits.train, splits.val))
     found = Detections([(500, 500, 508, 508), *grid_of_boxes(200)], [0.9] + [0.5] * 100)
     assert score_dataset(dataset, [found]).map50 == 1
@@ -173,7 +174,7 @@ def test_plots_far_apart_are_each_used_alone_but_scattered_labels_cover_the_rast
     dataset = read(scene, labels=write_layer(tmp_path / "plots.gpkg", [*plot.tolist(), *(plot + 1060).tolist()]))
     assert "keep to the labelled part" in caplog.text
     assert not dataset.images[0].area.intersects(shapely.box(140, 0, 1040, 1200))
-    splits = split_dataset(dataset)
+    splits = split_dataset(dataset, TWO_WAY)
     assert splits.train.target_count + splits.val.target_count == 2 * len(plot)
 
 

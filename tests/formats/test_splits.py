@@ -18,7 +18,7 @@ from skyspot.formats.tiling import tile_dataset
 from skyspot.formats.trained_on import TrainedOn, held_out, record_training, unseen
 from skyspot.geometry import Detections
 
-THREE_WAY = (0.6, 0.2, 0.2)
+TWO_WAY, THREE_WAY = (0.8, 0.2, 0.0), (0.6, 0.2, 0.2)
 
 
 def pictures(folder, names, counts=None, splits=None):
@@ -56,10 +56,10 @@ def assert_apart(splits, offsets):
 
 def test_a_split_by_scene_is_repeatable_and_holds_its_share_of_the_objects(tmp_path):
     dataset = pictures(tmp_path, numbered(12), [60, 50, 40, 20, 9, 8, 5, 3, 2, 2, 1, 0])
-    splits = split_dataset(dataset)
+    splits = split_dataset(dataset, TWO_WAY)
     assert 36 <= splits.val.target_count <= 44
     assert names(splits.train) == names(dataset) - names(splits.val)
-    assert names(split_dataset(dataset.with_images(reversed(dataset.images))).val) == names(splits.val)
+    assert names(split_dataset(dataset.with_images(reversed(dataset.images)), TWO_WAY).val) == names(splits.val)
 
 
 def test_declared_splits_win_and_what_is_lacking_is_carved_from_train(tmp_path):
@@ -68,7 +68,7 @@ def test_declared_splits_win_and_what_is_lacking_is_carved_from_train(tmp_path):
     assert names(carved.test) == {"8.png", "9.png"}
     assert (len(carved.train.images), len(carved.val.images)) == (6, 2)
     declared = dataset.with_images([*carved.train.images, *carved.val.images, *carved.test.images])
-    assert names(split_dataset(declared, seed=5).val) == names(carved.val)
+    assert names(split_dataset(declared, TWO_WAY).val) == names(carved.val)
     again = split_dataset(declared, (0.8, 0.1, 0.1), resplit=True)
     assert [len(part.images) for part in (again.train, again.val, again.test)] == [8, 1, 1]
 
@@ -85,7 +85,7 @@ def test_declared_splits_win_and_what_is_lacking_is_carved_from_train(tmp_path):
 )
 def test_images_named_after_one_parent_stay_together(tmp_path, pattern):
     parents = {pattern.format(parent, child): parent for parent in range(5) for child in range(4)}
-    splits = split_dataset(pictures(tmp_path, list(parents)))
+    splits = split_dataset(pictures(tmp_path, list(parents)), TWO_WAY)
     assert len({parents[name] for name in names(splits.val)}) == 1
     assert len(splits.val.images) == 4
 
@@ -94,7 +94,7 @@ def test_copies_of_one_file_stay_together(tmp_path):
     dataset = pictures(tmp_path, numbered(10))
     for number in range(5):
         shutil.copy(tmp_path / f"{number}.png", tmp_path / f"{number + 5}.png")
-    first, second = sorted(int(name[0]) for name in names(split_dataset(dataset).val))
+    first, second = sorted(int(name[0]) for name in names(split_dataset(dataset, TWO_WAY).val))
     assert second == first + 5
 
 
@@ -123,7 +123,7 @@ def test_scenes_that_overlap_on_the_ground_are_cut_together(tmp_path):
         write_scene(tmp_path / name, left_px=left)
     write_layer(tmp_path / "l.gpkg", [box for box in grid_of_boxes(300) if box[3] < 200])
     dataset = read(tmp_path, static_objects=True)
-    splits = split_dataset(dataset)
+    splits = split_dataset(dataset, TWO_WAY)
     assert_apart(splits, offsets)
     assert held_out(dataset, [record_training(splits.train)])[0].target_count == splits.val.target_count
 
@@ -132,25 +132,25 @@ def test_scenes_that_overlap_on_the_ground_are_cut_together(tmp_path):
 def test_overlapping_tiles_of_one_scene_are_cut_by_ground(tmp_path, pattern):
     offsets = {pattern.format(left, left + 100): left for left in (0, 64, 128)}
     dataset = pictures(tmp_path, list(offsets), [81] * 3)
-    splits = split_dataset(dataset)
+    splits = split_dataset(dataset, TWO_WAY)
     assert_apart(splits, offsets)
     assert held_out(dataset, [record_training(splits.train)])[0].target_count == splits.val.target_count
 
 
 def test_one_sequence_is_split_in_order_with_a_warning(tmp_path, caplog):
-    splits = split_dataset(pictures(tmp_path, [f"flight_frame_{number}.png" for number in range(5)]))
+    splits = split_dataset(pictures(tmp_path, [f"flight_frame_{number}.png" for number in range(5)]), TWO_WAY)
     assert names(splits.val) == {"flight_frame_4.png"}
     assert "scores will be too high" in caplog.text
 
 
 def test_one_object_cannot_be_split(tmp_path):
     with pytest.raises(SkyspotError, match=r"too few.*--val"):
-        split_dataset(pictures(tmp_path, ["a.png"], [1]))
+        split_dataset(pictures(tmp_path, ["a.png"], [1]), TWO_WAY)
 
 
 def test_training_images_are_known_after_they_are_moved_and_renamed(tmp_path):
     dataset = pictures(tmp_path, numbered(5))
-    splits = split_dataset(dataset)
+    splits = split_dataset(dataset, TWO_WAY)
     record = record_training(splits.train)
     moved = dataset.with_images(
         replace(image, name=f"new{image.name}", path=image.path.rename(tmp_path / f"new{image.name}"), split="val")
@@ -205,17 +205,17 @@ def test_trained_ground_is_new_only_if_its_objects_are_others(tmp_path):
 @pytest.mark.parametrize("pattern", ["frame_{:06}.png", "frame{}.png", "DJI_{:04}.JPG", "tile_{}.png"])
 def test_a_bare_sequence_is_split_in_order_and_several_by_folder(tmp_path, pattern):
     frames = [pattern.format(number) for number in range(1, 16)]
-    assert names(split_dataset(pictures(tmp_path, frames)).val) == set(frames[-3:])
+    assert names(split_dataset(pictures(tmp_path, frames), TWO_WAY).val) == set(frames[-3:])
     flights = pictures(tmp_path, [f"{flight}/{frame}" for flight in "abcde" for frame in frames[:3]])
-    assert len({name[0] for name in names(split_dataset(flights).val)}) == 1
+    assert len({name[0] for name in names(split_dataset(flights, TWO_WAY).val)}) == 1
 
 
 def test_a_split_in_order_of_name_still_keeps_copies_together(tmp_path):
     frames = [f"frame_{number}_png.rf.{copy}.png" for number in range(4) for copy in "abc"]
-    assert names(split_dataset(pictures(tmp_path, frames)).val) == set(frames[-3:])
+    assert names(split_dataset(pictures(tmp_path, frames), TWO_WAY).val) == set(frames[-3:])
     dataset = pictures(tmp_path, [f"frame_{number}.png" for number in range(10)])
     shutil.copy(tmp_path / "frame_0.png", tmp_path / "frame_9.png")
-    assert {"frame_0.png", "frame_9.png"} <= names(split_dataset(dataset).train)
+    assert {"frame_0.png", "frame_9.png"} <= names(split_dataset(dataset, TWO_WAY).train)
 
 
 def test_scenes_named_alike_may_lie_on_other_continents(tmp_path):
@@ -224,7 +224,7 @@ def test_scenes_named_alike_may_lie_on_other_continents(tmp_path):
         pixels, on_equator = texture(100, 80, seed=month), north_up(north=1000)
         path = write_raster(tmp_path / f"port_2021_{month}.tif", pixels, crs=crs, transform=on_equator)
         images.append(LabelledImage(path.name, path, 100, 80, Detections(grid_of_boxes(80))))
-    splits = split_dataset(Dataset(("ship",), tuple(images), "csv"))
+    splits = split_dataset(Dataset(("ship",), tuple(images), "csv"), TWO_WAY)
     assert (splits.train.target_count, splits.val.target_count) == (48, 16)
 
 

@@ -28,13 +28,9 @@ class Splits:
     description: str
 
 
-def split_dataset(
-    dataset: Dataset, fractions: tuple[float, float, float] = (0.8, 0.2, 0.0), seed: int = 0, *, resplit: bool = False
-) -> Splits:
-    """Use the declared splits, unless `resplit`, and make whichever of those in `fractions` are lacking."""
+def split_dataset(dataset: Dataset, fractions: tuple[float, float, float], *, resplit: bool = False) -> Splits:
+    """Use the declared splits, unless `resplit`, and make whichever of those in a recipe's `fractions` are lacking."""
     shares = np.array(fractions, float)
-    if not (shares.shape == (3,) and shares.min() >= 0 and shares[0] > 0 and np.isclose(shares.sum(), 1)):
-        raise SkyspotError(f"The split {fractions} must be three shares that add up to 1, such as 0.6, 0.2, 0.2.")
     declared = [list(dataset.declared(split).images) for split in SPLITS]
     unlisted = list(dataset.declared(None).images)
     if resplit or not (declared[0] or unlisted):
@@ -49,7 +45,7 @@ def split_dataset(
     how = "the declared splits"
     if lacking:
         shares[[part for part in (1, 2) if declared[part]]] = 0
-        made, how = _divide(declared[0], len(dataset.classes), shares / shares.sum(), seed)
+        made, how = _divide(declared[0], len(dataset.classes), shares / shares.sum())
         declared = [made[part] if part in (0, *lacking) else declared[part] for part in range(3)]
         how += f", beside the declared {kept[0]} split" if kept else ""
     parts = [
@@ -64,7 +60,7 @@ def split_dataset(
     return Splits(parts[0], parts[1], parts[2], f"{how}: {', '.join(sizes)}")
 
 
-def _divide(images: Sequence[LabelledImage], classes: int, shares: np.ndarray, seed: int) -> tuple[Parts, str]:
+def _divide(images: Sequence[LabelledImage], classes: int, shares: np.ndarray) -> tuple[Parts, str]:
     """Deal out whole groups of related images. If that leaves a part far from its share, cut the large ones."""
     images = sorted(images, key=lambda image: image.name)
     found = [place_of(image) for image in images]
@@ -74,7 +70,7 @@ def _divide(images: Sequence[LabelledImage], classes: int, shares: np.ndarray, s
     objects = counts[:, :-1].sum(axis=1)
 
     def dealt(chosen: np.ndarray) -> Parts:
-        sides = _deal(counts[chosen], shares, seed)
+        sides = _deal(counts[chosen], shares)
         return [[images[index] for group in chosen[sides == side] for index in groups[group]] for side in range(3)]
 
     parts = dealt(np.arange(len(groups)))
@@ -119,9 +115,9 @@ def _tally(images: Sequence[LabelledImage], classes: int) -> np.ndarray:
     return np.append(np.bincount(np.concatenate([np.zeros(0, int), *labels]), minlength=classes), len(images))
 
 
-def _deal(counts: np.ndarray, shares: np.ndarray, seed: int) -> np.ndarray:
-    """Each group's part: the most even of some random deals."""
-    generator = np.random.default_rng(seed)
+def _deal(counts: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Each group's part: the most even of some random deals. They are the same every time, so that runs compare."""
+    generator = np.random.default_rng(0)
     best, least = np.zeros(len(counts), int), np.inf
     for _ in range(TRIES if len(counts) else 0):
         order, sides = generator.permutation(len(counts)), np.empty(len(counts), int)
