@@ -11,7 +11,7 @@ from skyspot.errors import SkyspotError
 from skyspot.formats.results import read_detections
 from skyspot.formats.splits import split_dataset
 from skyspot.formats.vector import read_layer
-from skyspot.formats.writing import SceneReport, open_writer
+from skyspot.formats.writing import SceneReport, check_output, open_writer
 from skyspot.geometry import Detections, Flag
 from skyspot.imagery import open_scene
 from skyspot.scoring.scenes import score_dataset
@@ -213,3 +213,20 @@ def test_the_table_of_scenes_is_not_taken_for_the_labels_when_it_comes_first(tmp
     for layer, side in (("scenes", 100), ("detections", 5)):
         geopandas.GeoDataFrame(geometry=[shapely.box(0, 0, side, side)], crs=32633).to_file(path, layer=layer)
     assert read_layer(path)[1][0].area == 25
+
+
+def test_every_path_may_start_at_the_home_folder(scene, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    write_layer(tmp_path / "l.gpkg", BOXES, score=[0.9, 0.8])
+    write_layer(tmp_path / "area.gpkg", [(0, 0, 100, 100)])
+    dataset = read("~/images", labels="~/l.gpkg", aoi="~/area.gpkg:area")
+    assert rows(dataset) == [("a.tif", "object", BOXES[0], 0)]
+    assert read_detections("~/l.gpkg", dataset)["a.tif"].scores.tolist() == [0.9, 0.8]
+    with pytest.raises(SkyspotError, match="would replace the input"):
+        check_output(tmp_path / "area.gpkg", inputs=["~/area.gpkg:area"], overwrite=True)
+
+    write_files(tmp_path, {"labels/a.txt": "0 0.1 0.2 0.1 0.2"})
+    for settings in ("path: ~/\ntrain: images", "train: ~/images"):
+        write_files(tmp_path, {"far/away/data.yaml": f"{settings}\nnames: [ship]"})
+        assert rows(read("~/far/away/data.yaml")) == [("a.tif", "ship", BOXES[0], 0)]

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from skyspot.files import user_path
+
 FORMATS = ("nwpu", "dota", "visdrone", "voc", "yolo", "coco", "csv", "vector")
 CONVERT_FORMATS = ("coco", "yolo", "voc", "dota", "csv", "gpkg")
 
@@ -45,6 +47,11 @@ class ReadOptions:
     point_size: str | None = None
     static_objects: bool = False
     skip_bad: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("labels", "aoi"):
+            if (given := getattr(self, name)) and given != "all":
+                object.__setattr__(self, name, user_path(given))
 
 
 DEFAULT_OPTIONS = ReadOptions()

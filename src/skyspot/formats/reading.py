@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from skyspot.errors import SkyspotError
+from skyspot.files import user_path
 from skyspot.formats import coco, csv_labels, dota, nwpu, vector, visdrone, voc, yolo
 from skyspot.formats.areas import apply_aoi
 from skyspot.formats.assembly import assemble
@@ -35,7 +36,7 @@ def read_dataset(data: str | Path, options: ReadOptions = DEFAULT_OPTIONS, *, ke
 
     With `keep_corners`, labels that have corners keep them even though `options.oriented` is not set.
     """
-    layout = find_layout(Path(data).expanduser(), options)
+    layout = find_layout(user_path(data), options)
     if layout.format not in ("csv", "vector") and (options.class_column or options.image_column or options.layer):
         log.warning(f"--class-column, --image-column and --layer are not used: {layout.format} labels have no columns.")
     sheet = _blank_sheet(layout, options)

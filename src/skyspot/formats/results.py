@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from skyspot.errors import SkyspotError
+from skyspot.files import user_path
 from skyspot.formats import coco, csv_labels, dota, vector, visdrone
 from skyspot.formats.assembly import by_image, to_objects
 from skyspot.formats.dataset import Dataset
@@ -30,7 +31,7 @@ def read_detections(path: str | Path, dataset: Dataset) -> dict[str, Detections]
 
     They keep their corners only if the data set is oriented.
     """
-    path, oriented = Path(path), dataset.oriented
+    path, oriented = user_path(path), dataset.oriented
     options = ReadOptions(
         oriented=oriented, point_size=f"{_typical_size_px(dataset):.3f}px" if dataset.points else None
     )

@@ -99,7 +99,7 @@ def refuse_input(out: Path, inputs: Iterable[str | Path]) -> None:
         return
     for given in inputs:
         with suppress(OSError):
-            path, _ = geopackage.split_layer(Path(given))
+            path, _ = geopackage.split_layer(given)
             if out.samefile(path) or (out.is_dir() and out.resolve() in path.resolve(strict=True).parents):
                 raise SkyspotError(f"{out}: writing there would replace the input {path}. Choose another name.")
 

@@ -11,6 +11,7 @@ import numpy as np
 import yaml
 
 from skyspot.errors import SkyspotError
+from skyspot.files import user_path
 from skyspot.formats.classes import MAX_CLASSES
 from skyspot.formats.dataset import SPLITS, LabelledImage, usual_spelling
 from skyspot.formats.folders import files_below, first_split, named_images, split_named
@@ -144,7 +145,7 @@ def _class_names(path: Path) -> tuple[str, ...]:
 
 
 def _locate_split(entry: str, settings_file: Path, base: object) -> Path | None:
-    folder, root = settings_file.parent, str(base or ".").strip().replace("\\", "/")
+    folder, root = settings_file.parent, user_path(_with_slashes(str(base or ".")))
     # Roboflow writes `../train/images` for a folder beside the file, and another data set may lie at that very path.
     if not base and (beside := folder / entry.removeprefix("../")).exists():
         return beside
@@ -153,10 +154,14 @@ def _locate_split(entry: str, settings_file: Path, base: object) -> Path | None:
 
 def _locate(written: str, folders: Sequence[Path]) -> Path | None:
     """A path may begin with folders that only its author's machine had. Those are dropped, unless they name a split."""
-    parts = written.strip().replace("\\", "/").rstrip("/").split("/")
+    parts = user_path(_with_slashes(written)).as_posix().split("/")
     droppable = list(takewhile(lambda part: not split_named(part), parts[:-1]))
     candidates = (folder / "/".join(parts[start:]) for start in range(len(droppable) + 1) for folder in folders)
     return next(filter(os.path.exists, candidates), None)
+
+
+def _with_slashes(written: str) -> str:
+    return written.strip().replace("\\", "/")
 
 
 def _images_of(source: Path, settings_file: Path) -> list[Path]:

@@ -14,6 +14,7 @@ from typing import Any
 import shapely
 
 from skyspot.errors import SkyspotError
+from skyspot.files import user_path
 from skyspot.formats.layers import geopackage_tables as tables
 from skyspot.formats.layers import qgis_style, scenes
 from skyspot.formats.layers.table import TEXT_COLUMNS, Layer, to_wkb
@@ -23,8 +24,9 @@ SQLITE_SIGNATURE = b"SQLite format 3\0"
 SQL_TYPES = {"O": "TEXT", "f": "REAL", "i": "MEDIUMINT"}  # by numpy's kind
 
 
-def split_layer(path: Path) -> tuple[Path, str | None]:
+def split_layer(given: str | Path) -> tuple[Path, str | None]:
     """The file and the layer that `--aoi` names, as in `found.gpkg:reviewed`."""
+    path = user_path(given)
     file, _, layer = path.name.rpartition(":")
     return (path.with_name(file), layer) if file and not path.exists() else (path, None)
 
