@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,6 +17,11 @@ def user_path(given: str | Path) -> Path:
     if len(path.parts) == 1 and path.name != "~":  # Windows would take `~old.tif` for a user's folder
         return path
     return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own method raises if there is no such user
+
+
+def paths_among(inputs: Iterable[object]) -> list[Path]:
+    """Those of a job's inputs that may name files, which no output may replace."""
+    return [user_path(given) for given in inputs if isinstance(given, str | Path)]
 
 
 def refuse_existing(path: Path, overwrite: bool) -> None:

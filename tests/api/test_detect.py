@@ -12,7 +12,7 @@ from PIL import Image
 from pyproj import Transformer
 from rasters import UTM, north_up, write_raster
 
-from skyspot import SkyspotError, count
+from skyspot import SkyspotError, convert, count, evaluate
 
 SHIP = [[100, 60, 140, 100]]
 
@@ -65,11 +65,17 @@ def test_a_tilde_is_the_home_folder(detector, tmp_path, monkeypatch):
     for name in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
-    scene = write_raster(tmp_path / "home/a.tif", paint(300, 200, SHIP))
-    detector.detect(scene).save("~/saved.gpkg")
-    detector.detect_to("~/a.tif", "~/found.gpkg")
-    count("~/found.gpkg", out="~/counts.csv")
-    assert {path.stem for path in (tmp_path / "home").iterdir()} == {"a", "saved", "found", "counts"}
+    write_raster(tmp_path / "home/a.tif", paint(300, 200, SHIP))
+    write_aoi(tmp_path / "home/area.gpkg", (0, 0, 300, 200))
+    detector.detect("~/a.tif", aoi="~/area.gpkg").save("~/saved.gpkg")
+    detector.detect_to("~/a.tif", "~/found.gpkg", preview="~/view.png")
+    count("~/found.gpkg", out="~/counts.csv", aoi="~/area.gpkg")
+    convert("~/a.tif", "~/set", "yolo", labels="~/saved.gpkg", aoi="~/area.gpkg")
+    assert evaluate("~/a.tif", detections="~/found.gpkg", labels="~/saved.gpkg", aoi="all").scores.map50 == 1
+    written = {path.stem for path in (tmp_path / "home").iterdir()}
+    assert written == {"a", "area", "saved", "found", "view", "counts", "set"}
+    with pytest.raises(SkyspotError, match="would replace the input"):
+        detector.detect("~/view.png").plot(tmp_path / "home/view.png", overwrite=True)
 
 
 def test_two_photos_of_one_name_stay_two(detector, tmp_path):

@@ -251,3 +251,12 @@ def test_both_dota_tasks(tmp_path, caplog):
 def test_bad_arguments_are_refused(data, arguments, cause):
     with pytest.raises(SkyspotError, match=cause):
         skyspot.evaluate(**data, **arguments)
+
+
+def test_imagery_with_more_bands_than_can_be_read_is_scored(tmp_path):
+    scene = write_raster(tmp_path / "a.tif", np.ones((100, 200, 20), np.uint8))
+    (tmp_path / "labels.csv").write_text("image,class,xmin,ymin,xmax,ymax\na.tif,ship,10,10,30,30\n")
+    (tmp_path / "found.csv").write_text(f"{HEADER}\na.tif,ship,0.9,10,10,30,30\n")
+    options = {"labels": tmp_path / "labels.csv", "aoi": "all", "bands": (3, 2, 1)}
+    scores = skyspot.evaluate(scene, detections=tmp_path / "found.csv", **options).scores
+    assert (scores.map50, scores.false_alarms_per_km2) == (1, 0)

@@ -96,6 +96,7 @@ def test_json_is_all_that_is_on_standard_output_even_when_some_sources_fail(dete
         ("a.tif -o f.csv --gsd -1", "--gsd"),
         ("a.tif -o f.csv --aoi missing.gpkg", "missing.gpkg"),
         ("a.tif -o f.csv --preview view.doc", "view.doc"),
+        ("a.tif -o f.csv --preview a.tif/view.png", "a.tif is no folder"),
         ("a.tif -o f.csv --preview photo.png", "already exists"),
         ("photo.png -o f.csv --preview photo.png --overwrite", "would replace the input"),
     ],
@@ -107,6 +108,18 @@ def test_bad_input_is_one_message_and_no_output(detect, line, words):
     assert errors.startswith("Error: ") and errors.count("Error: ") == 1
     assert words in errors
     assert files() == before
+
+
+def test_a_preview_that_fails_late_leaves_the_layer_and_exits_1(detect, monkeypatch):
+    def fill_the_disk(*arguments, **options):
+        raise OSError("the disk is full")
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", fill_the_disk)
+    before = files()
+    status, out, errors = detect("a.tif -o f.gpkg --preview view.png --json")
+    assert (status, json.loads(out)["objects"]) == (1, 1)
+    assert "the disk is full" in errors and "--resume" not in errors
+    assert files().keys() - before.keys() == {Path("f.gpkg")}
 
 
 def test_a_scene_that_fails_midway_leaves_nothing(detect):

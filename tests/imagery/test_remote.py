@@ -10,7 +10,7 @@ import time
 import traceback
 import urllib.request
 from contextlib import ExitStack
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from xml.sax.saxutils import escape
 
 import numpy as np
@@ -111,9 +111,10 @@ def test_a_failure_is_not_remembered(server):
     assert_reads_whole(f"{server.root}/a.tif")
 
 
-def test_a_url_made_into_a_path_is_not_echoed(server):
+@pytest.mark.parametrize("kind", [PurePosixPath, PureWindowsPath])
+def test_a_url_made_into_a_path_is_not_echoed(server, kind):
     with pytest.raises(SkyspotError, match="does not exist") as caught:
-        open_scene(Path(f"{server.root.replace('//', '//me:SECRETWORD@')}/a.tif{QUERY}"))
+        open_scene(str(kind(f"{server.root.replace('//', '//me:SECRETWORD@')}/a.tif{QUERY}")))
     assert "SECRET" not in str(caught.value)
 
 

@@ -107,6 +107,12 @@ def test_refusals(run, tmp_path, monkeypatch, options, message):
     assert [path.name for path in tmp_path.iterdir()] == ["there.png"]
 
 
+def test_saving_the_heat_never_replaces_its_scene(run, tmp_path):
+    path = write_raster(tmp_path / "scene.tif", scene())
+    with pytest.raises(SkyspotError, match="would replace the input"):
+        skyspot.explain(path, run).save(path, overwrite=True)
+
+
 def test_an_export_is_refused(run):
     with pytest.raises(SkyspotError, match="a heat map needs its weights"):
         skyspot.explain(scene(), run / "model.onnx")

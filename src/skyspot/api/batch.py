@@ -38,12 +38,14 @@ class BatchReport:
         scenes: Those that it scanned or failed on.
         skipped: The names of those that the output already held.
         counts: How many objects it found of each class.
+        preview_error: Why the preview could not be drawn, once the output had been written.
     """
 
     scenes: tuple[SceneReport, ...]
     skipped: tuple[str, ...]
     counts: dict[str, int]
     min_score: float
+    preview_error: str | None = None
 
     @property
     def failed(self) -> list[SceneReport]:
@@ -98,10 +100,9 @@ def scan_batch(
                 raise
             raise SkyspotError(f"{error}\nThe finished rows are kept: give --resume to go on from them.") from error
         journal.discard()
-        if preview:
-            _draw(search, jobs, scenes, journal, preview)
+        preview_error = _draw(search, jobs, scenes, journal, preview) if preview else None
     _warn_of_overlap(scenes)
-    return report(scenes, counts=counts)
+    return report(scenes, counts=counts, preview_error=preview_error)
 
 
 def _make_jobs(search: Search, sources: Sequence[NamedSource]) -> list[Job]:
@@ -193,14 +194,21 @@ def _warn_of_overlap(scenes: Sequence[SceneReport]) -> None:
         )
 
 
-def _draw(search: Search, jobs: Sequence[Job], scenes: Sequence[SceneReport], journal: Journal, path: Path) -> None:
-    """Draw the scene in which most was found."""
+def _draw(
+    search: Search, jobs: Sequence[Job], scenes: Sequence[SceneReport], journal: Journal, path: Path
+) -> str | None:
+    """Draw the scene in which most was found. A failure is returned: raising would say that nothing was written."""
     counts = {number: scene.count for number, scene in enumerate(scenes) if scene.status == "scanned"}
     if not counts:
         log.warning("%s is not drawn, since no scene was scanned.", path)
-        return
+        return None
     job = jobs[max(counts, key=counts.__getitem__)]
     if len(jobs) > 1:
         log.info("%s shows %s, the scene with the most objects.", path, job.header.name)
     objects = Detections.concatenate([row.objects for row in journal.rows(job.key)])
-    search.result(objects, job.header, job.source).plot(path, overwrite=True)
+    try:
+        search.result(objects, job.header, job.source).plot(path, overwrite=True)
+    except SkyspotError as error:
+        log.warning("The objects are saved, but the preview is not: %s", error)
+        return str(error)
+    return None

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from skyspot.api.evaluation import Evaluation
+from skyspot.files import user_path
 from skyspot.formats.dataset import Dataset, LabelledImage
 from skyspot.formats.options import ReadOptions
 from skyspot.formats.reading import read_dataset
@@ -73,7 +74,7 @@ class Benchmark:
         return self._score(model, [objects[objects.labels != NO_CLASS] for objects in found], finder.passes)
 
     def score_file(self, path: str | Path) -> Evaluation:
-        return self._score(path, _read_results(Path(path), self._whole, self._dataset, self._protocol), ONE_PASS)
+        return self._score(path, _read_results(user_path(path), self._whole, self._dataset, self._protocol), ONE_PASS)
 
     def _score(self, source: str | Path, found: Sequence[Detections], passes: Passes) -> Evaluation:
         self._progress("Scoring", 1)
@@ -122,7 +123,7 @@ def _area_km2(dataset: Dataset, gsd_m: float | None) -> float | None:
     for image in dataset.images:
         if not image.path.is_file():
             return None
-        with open_scene(image.path, name=image.name, gsd_m=gsd_m or image.gsd_m) as scene:
+        with open_scene(image.path, name=image.name, bands=[1], gsd_m=gsd_m or image.gsd_m) as scene:
             pixel_size_m = scene.header.pixel_size_m
         if pixel_size_m is None:
             return None

@@ -12,6 +12,7 @@ from skyspot.api.describe import describe, measure_latency_ms
 from skyspot.api.evaluation import Evaluation
 from skyspot.api.models import is_model, open_model, read_info, short_names
 from skyspot.errors import SkyspotError
+from skyspot.files import user_path
 from skyspot.formats.options import ReadOptions
 from skyspot.formats.text import check_file, listed
 from skyspot.inference.finder import Finder
@@ -130,7 +131,7 @@ class Comparison:
         from skyspot.report.run_page import read_history
 
         first = next(iter(self.evaluations.values()))
-        runs = {name: Path(each.source).expanduser() for name, each in self.evaluations.items()}
+        runs = {name: user_path(each.source) for name, each in self.evaluations.items()}
         histories = {name: read_history(run) for name, run in runs.items()}
         scores = {name: each.scores for name, each in self.evaluations.items()}
         return comparison_page(self.facts, *self.tables, first.dataset, scores, histories, first.bands)
@@ -167,7 +168,7 @@ def compare(
     models = {name: source for name, source in named.items() if is_model(source)}
     files = {name: source for name, source in named.items() if name not in models}
     for file in files.values():
-        check_file(Path(file))
+        check_file(user_path(file))
     sides = [read_info(source) if name in models else None for name, source in named.items()]
     benchmark = Benchmark(
         data, read, sides, split=split, protocol=protocol, max_detections=max_detections, progress=progress

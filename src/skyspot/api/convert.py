@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from skyspot.errors import SkyspotError
-from skyspot.files import refuse_existing, replacing
+from skyspot.files import paths_among, refuse_existing, replacing, user_path
 from skyspot.formats import coco, dota, voc, yolo
 from skyspot.formats.dataset import SPLITS, Dataset, LabelledImage
 from skyspot.formats.image_files import blanked, copy_image, tile_suffix, write_tile
@@ -51,7 +51,7 @@ def convert(
     An `out` that ends in .json, .csv or .gpkg gets the labels alone. Any other is a folder, which gets the images too.
     Tiles overlap by a fifth unless `overlap_px` is given. `read` takes the fields of `ReadOptions`.
     """
-    out, options = Path(out), ReadOptions(**read)
+    out, options = user_path(out), ReadOptions(**read)
     labels_only = out.suffix.lower() in FILE_SUFFIXES
     to = _target_format(out, to)
     if overlap_px is not None and tile_px is None:
@@ -61,8 +61,7 @@ def convert(
     refuse_existing(out, overwrite)
 
     dataset = read_dataset(data, options, keep_corners=True)
-    inputs = [Path(data), *dataset.sources, *(image.path for image in dataset.images)]
-    inputs += [Path(options.aoi)] if options.aoi else []
+    inputs = paths_among([data, options.aoi, *dataset.sources, *(image.path for image in dataset.images)])
     if labels_only:
         check_output(out, to, inputs=inputs, overwrite=overwrite)
         dataset = _as_held_by(dataset, to, options)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import shapely
 
 from skyspot.errors import SkyspotError
-from skyspot.files import refuse_existing, replacing
+from skyspot.files import paths_among, refuse_existing, replacing, user_path
 from skyspot.formats.layers import geopackage
 from skyspot.formats.layers.ground import reproject_area
 from skyspot.formats.layers.spreadsheet import write_rows
@@ -85,10 +85,10 @@ def count(
             surveyed, and "all" says that every zone was.
         min_score: Leave out objects that score less. Those with no score are kept.
     """
-    layer, zones = Path(layer).expanduser(), None if zones is None else Path(zones).expanduser()
+    layer, zones = user_path(layer), None if zones is None else user_path(zones)
     if out is not None:
-        out = Path(out).expanduser()
-        _check_out(out, [path for path in (layer, zones, aoi) if path], bool(zones), overwrite)
+        out = user_path(out)
+        _check_out(out, paths_among([layer, zones, aoi]), bool(zones), overwrite)
     if min_score is not None and not 0 <= min_score <= 1:
         raise SkyspotError(f"--min-score {min_score:g}: scores run from 0 to 1.")
     if zones is None and (zones_layer or zone_column):
@@ -128,7 +128,7 @@ def _confined(survey: Survey, zones: Sequence[Zone], aoi: str | Path | None) -> 
     return replace(survey, scanned={"": shapely.union_all([zone.area for zone in zones])})
 
 
-def _check_out(out: Path, inputs: Sequence[str | Path], has_zones: bool, overwrite: bool) -> None:
+def _check_out(out: Path, inputs: Sequence[Path], has_zones: bool, overwrite: bool) -> None:
     if out.suffix.lower() not in OUT_SUFFIXES:
         raise SkyspotError(f"{out}: the name for a table of counts must end with one of {', '.join(OUT_SUFFIXES)}.")
     if out.suffix.lower() in MAP_SUFFIXES and not has_zones:

@@ -8,7 +8,7 @@ from skyspot.api.evaluate import evaluate
 from skyspot.api.result import Result
 from skyspot.api.train import train
 from skyspot.errors import needs_train_extra
-from skyspot.files import refuse_existing, replacing
+from skyspot.files import refuse_existing, replacing, user_path
 from skyspot.formats.writing import open_writer
 from skyspot.imagery import open_scene
 from skyspot.progress import Progress, silent
@@ -35,7 +35,7 @@ class Demo:
 
 def demo(out: str | Path, *, minutes: float = 1.0, overwrite: bool = False, progress: Progress = silent) -> Demo:
     """Train on one generated scene for `minutes`, and scan a second one. Everything is written to the folder `out`."""
-    folder = Path(out)
+    folder = user_path(out)
     refuse_existing(folder, overwrite)
     with needs_train_extra("The demo"):
         import skyspot.training.start  # noqa: F401

@@ -11,6 +11,7 @@ from skyspot.api.result import Result
 from skyspot.api.resuming import digest
 from skyspot.api.search import Search, areas_to_scan
 from skyspot.errors import SkyspotError, missing_extra
+from skyspot.files import paths_among, user_path
 from skyspot.formats.layers.label_files import SUBMISSION_FORMATS
 from skyspot.formats.writing import check_output, output_format
 from skyspot.imagery import Source, find_sources, open_scene
@@ -107,17 +108,16 @@ class Detector:
 
         Args:
             to: The output's format, where its suffix does not tell.
-            preview: A picture to draw of the scene in which most was found.
+            preview: A picture to draw of the scene in which most was found. Should that fail, `out` stays.
             resume: Go on with an unfinished scan, or add the failed and new scenes to a finished one.
             cluster: Share the scenes among the workers of a Ray cluster: its HOST:PORT, or "local" to run one here.
             cluster_device: "cpu" or "cuda", for those workers. By default, the cluster's GPUs if it has any.
         """
         scan_jobs = scan_here if cluster is None else self._on_cluster(cluster, cluster_device)
-        out, preview = Path(out).expanduser(), Path(preview).expanduser() if preview else None
+        out, preview = user_path(out), user_path(preview) if preview else None
         given = [sources] if isinstance(sources, Source) else list(sources)
         named = find_sources(given)
-        inputs = [*given, *(source.source for source in named), aoi, self._file]
-        files = [path for path in inputs if isinstance(path, str | Path)]
+        files = paths_among([*given, *(source.source for source in named), aoi, self._file])
         check_output(out, to, classes=self.classes, inputs=files, overwrite=overwrite or resume)
         if preview:
             from skyspot.report.style import check_picture

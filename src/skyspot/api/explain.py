@@ -11,7 +11,7 @@ import shapely
 
 from skyspot.api.models import find_model, short_names
 from skyspot.errors import SkyspotError, needs_train_extra
-from skyspot.files import refuse_existing
+from skyspot.files import paths_among, refuse_existing, refuse_unwritable, user_path
 from skyspot.formats.names import plain
 from skyspot.formats.text import listed
 from skyspot.formats.writing import refuse_input
@@ -36,19 +36,20 @@ CONTEXT, LEAST_CONTEXT_PX = 4, 96  # the picture around one detection: in object
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """A `HeatMap` for each model, and a figure of them all."""
+    """A `HeatMap` for each model, and a figure of them all. `inputs` are the files that `save` must not replace."""
 
     header: SceneHeader
     maps: tuple[HeatMap, ...]
     figure: Picture
+    inputs: Sequence[Path] = ()
 
     def __repr__(self) -> str:
         return f"<Explanation of {self.header.name}: {'; '.join(map(str, self.maps))}>"
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write the figure; or, to a .tif, the heat itself, on the scene's ground."""
-        path, header = Path(path), self.header
-        _check_output(path, header, overwrite)
+        path, header = user_path(path), self.header
+        _check_output(path, header, self.inputs, overwrite)
         if header.georeference and path.suffix.lower() in GEOTIFF_SUFFIXES:
             write_heat(path, (header.width, header.height), header.georeference, self.maps)
         else:
@@ -85,10 +86,10 @@ def explain(
     if not models:
         raise SkyspotError("There is no model to explain. Give one with -m.")
     weights = [find_model(model).need_weights("a heat map") for model in models]
+    inputs = paths_among([source])
     with open_scene(source, bands=bands, gsd_m=gsd_m) as scene:
         if out is not None:
-            refuse_input(Path(out), [source] if isinstance(source, str | Path) else [])
-            _check_output(Path(out), scene.header, overwrite)
+            _check_output(user_path(out), scene.header, inputs, overwrite)
         if at and not (0 <= at[0] <= scene.width and 0 <= at[1] <= scene.height):
             raise SkyspotError(
                 f"--at {at[0]:g},{at[1]:g} is outside {scene.header.name}, which is {scene.width} x {scene.height} px. "
@@ -113,17 +114,19 @@ def explain(
                 log.warning("%s has %s, so there is no heat. --at X,Y explains a faint detection.", name, subject)
             heat = _heat(grad_cam, finder, scene, targets)
             maps.append(HeatMap(name, subject, heat, targets, info.classes, grad_cam.method, layer))
-        explanation = Explanation(scene.header, tuple(maps), draw_heat(scene, _window(scene, maps, at), maps))
+        explanation = Explanation(scene.header, tuple(maps), draw_heat(scene, _window(scene, maps, at), maps), inputs)
     if out is not None:
         explanation.save(out, overwrite=overwrite)
     return explanation
 
 
-def _check_output(path: Path, header: SceneHeader, overwrite: bool) -> None:
+def _check_output(path: Path, header: SceneHeader, inputs: Sequence[Path], overwrite: bool) -> None:
     if path.suffix.lower() not in (*PICTURE_SUFFIXES, *GEOTIFF_SUFFIXES):
         raise SkyspotError(f"{path}: the name must end with one of {', '.join(PICTURE_SUFFIXES + GEOTIFF_SUFFIXES)}.")
     if path.suffix.lower() in GEOTIFF_SUFFIXES and not header.georeference:
         raise SkyspotError(f"{path}: {header.name} is not georeferenced, so it gives no GeoTIFF. Write a .png.")
+    refuse_unwritable(path)
+    refuse_input(path, inputs)
     refuse_existing(path, overwrite)
 
 

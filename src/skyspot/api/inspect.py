@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from skyspot.errors import SkyspotError
+from skyspot.files import user_path
 from skyspot.formats.dataset import SPLITS, Dataset, Fault
 from skyspot.formats.options import ReadOptions
 from skyspot.formats.reading import read_dataset
@@ -85,7 +86,7 @@ class Inventory:
         from skyspot.training.first_crops import first_crops
 
         asked = resolve(None, recipe, settings or {})[1]
-        folders = _folders_above(Path(self.source), self.dataset)
+        folders = _folders_above(user_path(self.source), self.dataset)
         try:
             crops = crop_section(*first_crops(self.dataset, asked, self.options, CROPS), self.dataset)
         except SkyspotError as error:  # the rest of the page may well show why

@@ -9,6 +9,7 @@ import numpy as np
 import shapely
 
 from skyspot.errors import SkyspotError
+from skyspot.files import paths_among, user_path
 from skyspot.formats.layers.ground import crs_of
 from skyspot.formats.layers.table import Contents, to_wkb
 from skyspot.formats.writing import SceneReport, check_output, open_writer
@@ -84,8 +85,7 @@ class Result(Detections):
 
     def save(self, path: str | Path, to: str | None = None, *, overwrite: bool = False) -> None:
         """Write the format that the suffix of `path` stands for, or that `to` names."""
-        path = Path(path).expanduser()
-        inputs = [self._source] if isinstance(self._source, str | Path) else []
+        path, inputs = user_path(path), paths_among([self._source])
         check_output(path, to, headers=[self.header], inputs=inputs, classes=self.classes, overwrite=overwrite)
         oriented = self.corners is not None
         with open_writer(path, to, classes=self.classes, oriented=oriented, points=self.points) as writer:
@@ -110,13 +110,11 @@ class Result(Detections):
         from skyspot.report.style import check_picture, save_picture
 
         if path is not None:
-            path = Path(path).expanduser()
-            inputs = [self._source] if isinstance(self._source, str | Path) else []
-            check_picture(path, inputs=inputs, overwrite=overwrite)
+            check_picture(path, inputs=paths_among([self._source]), overwrite=overwrite)
         with open_scene(self._source, name=self.header.name, bands=self._bands) as scene:
             figure = draw_preview(scene, self, self.classes, points=self.points)
         if path is not None:
-            save_picture(figure, Path(path))
+            save_picture(figure, path)
         return figure
 
     def _holding(self, detections: Detections) -> "Result":

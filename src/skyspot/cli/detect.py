@@ -11,6 +11,7 @@ from typer import Argument, Exit, Option
 from skyspot.cli.console import messages, print_json, print_table, progress_bar
 from skyspot.cli.data_options import parse_bands, parse_scales
 from skyspot.cli.options import Device, Flips, Json, Overwrite, Scales
+from skyspot.files import user_path
 from skyspot.progress import Progress
 
 SOME_FAILED = 1
@@ -51,7 +52,7 @@ def detect(
     from skyspot.api.detect import load
     from skyspot.formats.writing import EXTENDABLE_FORMATS, check_output, output_format
 
-    check_output(out, to, overwrite=overwrite or resume)
+    check_output(user_path(out), to, overwrite=overwrite or resume)
     with _held_back("skyspot.api.models") as notices:
         detector = load(model, device if cluster is None else "cpu")
     if cluster is not None:
@@ -99,9 +100,9 @@ def detect(
         tally["scanned earlier"] = len(report.skipped)
         words = ", ".join(f"{count:,} {status}" for status, count in tally.items() if count)
         print(f"Wrote {out}. Objects scoring {report.min_score:.3g} or more: {total:,}. Scenes: {words}.")
-    if report.failed:
-        if output_format(out, to) in EXTENDABLE_FORMATS:
-            messages.print("To scan only the failed scenes, repeat the command with --resume.")
+    if report.failed and output_format(out, to) in EXTENDABLE_FORMATS:
+        messages.print("To scan only the failed scenes, repeat the command with --resume.")
+    if report.failed or report.preview_error:
         raise Exit(SOME_FAILED)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from skyspot.errors import SkyspotError
+from skyspot.files import user_path
 from skyspot.imagery.photos import array_scene, photo_scene, pillow_scene
 from skyspot.imagery.remote import gdal_path, is_remote, public_url
 from skyspot.imagery.scene import Scene
@@ -69,7 +70,7 @@ def _open(source: Source, name: str | None, bands: Sequence[int] | None) -> Scen
     if is_remote(source):
         location = gdal_path(str(source))
     else:
-        path = Path(source)
+        path = user_path(source)
         _refuse_absent(path)
         photo = None if path.is_dir() or _has_sidecar(path) else photo_scene(path, name, bands)
         if photo is not None:

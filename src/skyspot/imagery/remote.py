@@ -5,7 +5,8 @@ from urllib.parse import unquote
 
 _GDAL_PREFIXES = {"s3": "/vsis3/", "gs": "/vsigs/", "az": "/vsiaz/"}
 _QUERY = re.compile(r"\?[^\s'\"=]*=[^\s'\"]*")
-_LOGIN = re.compile(r"(?:(?<=://)|(?<=:/))[^\s/]*@")  # A Path keeps one of a URL's two slashes.
+# A Path keeps one of a URL's two slashes, turned round on Windows. One letter before the colon is a drive.
+_LOGIN = re.compile(r"(?:(?<=://)|(?<=\w\w:[/\\]))[^\s/]*@")
 _SHORTEST_SECRET = 6
 
 

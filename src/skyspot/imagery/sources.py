@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from skyspot.errors import SkyspotError
+from skyspot.files import user_path
 from skyspot.imagery.opening import Source, default_name
 from skyspot.imagery.remote import is_remote, public_url
 
@@ -65,8 +66,8 @@ def _expand(source: str | Path) -> Iterator[_Found]:
         raise SkyspotError(
             "One of the sources is an empty string. Name a file, a folder, a pattern, a list file or a URL."
         )
+    path = user_path(source)
     # Path's own methods raise for a name that cannot exist. With these, it fails later, like a missing file.
-    path = Path(os.path.expanduser(source))  # noqa: PTH111
     if os.path.isdir(path):  # noqa: PTH112
         yield from _below(path, _images_in(path, set()), f"{path} holds no images")
     elif path.suffix.lower() in LIST_SUFFIXES and os.path.isfile(path):  # noqa: PTH113
@@ -124,7 +125,7 @@ def _listed(listing: Path) -> Iterator[_Found]:
     for number, entry in entries:
         if "\0" in entry or (Path(entry).suffix.lower() in LIST_SUFFIXES and not is_remote(entry)):
             raise SkyspotError(f"{listing}:{number} does not name imagery. Put one image's path or URL on each line.")
-        yield from _expand(entry if is_remote(entry) else listing.parent / os.path.expanduser(entry))  # noqa: PTH111
+        yield from _expand(entry if is_remote(entry) else listing.parent / user_path(entry))
 
 
 def _named(found: list[_Found]) -> list[NamedSource]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from skyspot.errors import SkyspotError
-from skyspot.files import replacing
+from skyspot.files import replacing, user_path
 
 MAX_BYTES = 512 * 2**20
 _SUFFIX = ".compiled"
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("SKYSPOT_CACHE") or user_cache_path("skyspot", appauthor=False))
+    return user_path(os.environ.get("SKYSPOT_CACHE") or user_cache_path("skyspot", appauthor=False))
 
 
 def fetch(key: str) -> bytes | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from skyspot.errors import SkyspotError
-from skyspot.files import refuse_existing, replacing
+from skyspot.files import refuse_existing, refuse_unwritable, replacing, user_path
 from skyspot.formats.dataset import Fault
 from skyspot.formats.layers.table import printable
 from skyspot.report.style import check_picture, save_picture
@@ -66,15 +66,15 @@ class Page:
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         check_page(path, overwrite=overwrite)
-        with replacing(Path(path)) as draft:
+        with replacing(user_path(path)) as draft:
             draft.write_text(self.html(), encoding="utf-8")
 
     def save_figure(self, name: str, path: str | Path, *, overwrite: bool = False) -> None:
         """Write one of `figures` as PDF, SVG, PNG or JPEG."""
         if name not in self.figures:
             raise SkyspotError(f"This page has no figure called {name}. Choose from: {', '.join(self.figures)}.")
-        check_picture(Path(path), overwrite=overwrite)
-        save_picture(self.figures[name], Path(path))
+        check_picture(path, overwrite=overwrite)
+        save_picture(self.figures[name], path)
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's style and script apart from the notebook's.
@@ -83,9 +83,10 @@ class Page:
 
 def check_page(path: str | Path, *, overwrite: bool) -> None:
     """Raise every refusal that can come before any work."""
-    path = Path(path)
-    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+    path = user_path(path)
+    if path.suffix.lower() not in (".html", ".htm"):
         raise SkyspotError(f"{path}: a page is one file, whose name must end with .html.")
+    refuse_unwritable(path)
     refuse_existing(path, overwrite)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from skyspot.errors import SkyspotError
-from skyspot.files import refuse_existing, replacing
+from skyspot.files import refuse_existing, refuse_unwritable, replacing, user_path
 from skyspot.formats.layers.colors import CLASS_COLORS, class_color
 from skyspot.formats.writing import refuse_input
 
@@ -50,14 +50,16 @@ def class_look(index: int) -> dict[str, Any]:
     return {"edgecolor": class_color(index), "linestyle": dashes[index // len(CLASS_COLORS) % len(dashes)]}
 
 
-def check_picture(path: Path, *, inputs: Iterable[str | Path] = (), overwrite: bool) -> None:
+def check_picture(path: str | Path, *, inputs: Iterable[str | Path] = (), overwrite: bool) -> None:
     """Raise every refusal that can come before any work."""
+    path = user_path(path)
     if path.suffix.lower() not in PICTURE_SUFFIXES:
         raise SkyspotError(f"{path}: a picture's name must end with one of {', '.join(PICTURE_SUFFIXES)}.")
+    refuse_unwritable(path)
     refuse_input(path, inputs)
     refuse_existing(path, overwrite)
 
 
-def save_picture(figure: "Figure", path: Path) -> None:
-    with replacing(path) as draft:
+def save_picture(figure: "Figure", path: str | Path) -> None:
+    with replacing(user_path(path)) as draft:
         figure.savefig(draft, dpi=DPI)
