@@ -1,5 +1,7 @@
 import json
+import ntpath
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from labelled import faults, read, rows, write_files
 from PIL import Image
 
 from skyspot.errors import SkyspotError
-from skyspot.formats import text
+from skyspot.formats import folders, text
 from skyspot.geometry import Flag
 
 BOX = (10, 20, 30, 60)
@@ -340,3 +342,16 @@ def test_public_sets_read_untouched(sample_data, data, options, images, written,
     dataset = read(sample_data / data, **options)
     assert (len(dataset.images), sum(dataset.written.values())) == (images, written)
     assert tuple(len(dataset.declared(split).images) for split in ("train", "val")) == splits
+
+
+@pytest.mark.parametrize(
+    ("paths", "names"),
+    [
+        ([r"C:\set\train\a.jpg", r"c:\Set\val\b.jpg"], ["train/a.jpg", "val/b.jpg"]),
+        ([r"C:\a.jpg"], ["a.jpg"]),
+        ([r"C:\train\a.jpg", r"D:\val\b.jpg", r"\\nas\set\c.jpg"], ["C/train/a.jpg", "D/val/b.jpg", "nas/set/c.jpg"]),
+    ],
+)
+def test_images_are_named_alike_by_windows_rules(monkeypatch, paths, names):
+    monkeypatch.setattr(folders, "os", SimpleNamespace(path=ntpath, sep=ntpath.sep))
+    assert [file.name for file in folders.named_images(paths, [None] * len(paths))] == names

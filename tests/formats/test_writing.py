@@ -313,6 +313,7 @@ def test_an_input_is_never_the_output(tmp_path):
 
 def test_overwriting_replaces_a_folder_of_labels_and_no_other(tmp_path):
     out = write(tmp_path / "out", (plain("old.jpg"), TWO), to="yolo")
+    (out / ".DS_Store").touch()
     write(out, (plain("new.jpg"), TWO), to="yolo")
     assert list(out.rglob("new.txt")) and not list(out.rglob("old.txt"))
     (out / "photo.jpg").touch()
@@ -380,3 +381,8 @@ def test_common_formats_import_no_heavy_library(tmp_path):
     )
     printed = subprocess.check_output([sys.executable, "-c", code, tmp_path], cwd=Path(__file__).parents[1], text=True)
     assert printed.strip() == "[]"
+
+
+def test_a_geopackage_is_read_back_whatever_its_path_holds(tmp_path):
+    out = write(tmp_path / "50%20 #é&" / "found.gpkg", (placed("a.tif"), TWO))
+    assert list(scanned_scenes(out)) == ["a.tif"]

@@ -83,7 +83,10 @@ def find_images(data: Path) -> list[ImageFile]:
 def named_images(paths: Sequence[Path], splits: Sequence[str | None]) -> list[ImageFile]:
     """Name images by their paths below the folder that they share."""
     whole = [os.path.abspath(path) for path in paths]  # noqa: PTH100 (drops `..` without following links)
-    start = len(os.path.commonpath([path.rpartition(os.sep)[0] + os.sep for path in whole])) if whole else 0
+    try:
+        start = len(os.path.commonpath([path.rpartition(os.sep)[0] + os.sep for path in whole]))
+    except ValueError:  # there are none, or they are on several of Windows' drives, which then name the first folder
+        start, whole = 0, [path.replace(":", "") for path in whole]
     names = [path[start:].replace(os.sep, "/").lstrip("/") for path in whole]
     return [ImageFile(*fields) for fields in zip(names, paths, splits, strict=True)]
 

@@ -21,6 +21,7 @@ FORMATS = (*MAP_FORMATS, "csv", "coco", *FOLDER_FORMATS)
 SUFFIXES = {f".{name}": name for name in (*MAP_FORMATS, "csv")} | {".geoparquet": "parquet", ".json": "coco"}
 EXTENDABLE_FORMATS = ("gpkg", "geojson", "csv")
 LABEL_SUFFIXES = {".txt", ".xml", ".yaml"}
+FILE_MANAGER_NOTES = {".DS_Store", "Thumbs.db", "desktop.ini"}  # left in a folder just by looking at it
 SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
 SHAPEFILE_INDEXES = (".qix", ".sbn", ".sbx")
 
@@ -211,11 +212,11 @@ def _refuse_unreplaceable(out: Path, name: str) -> None:
             geopackage.check_replaceable(out)
     elif out.is_file():
         raise SkyspotError(f"{out} is a file, but {name} is written as a folder. Choose another name.")
-    elif out.name in ("", "..") or out.resolve() == Path.cwd():
+    elif out.name in ("", "..") or out.resolve() == Path.cwd().resolve():
         raise SkyspotError(f"{out}: {name} is written as a folder of its own. Name a new one.")
     else:
         for path in out.rglob("*"):
-            if not path.is_dir() and path.suffix not in LABEL_SUFFIXES:
+            if not (path.is_dir() or path.suffix in LABEL_SUFFIXES or path.name in FILE_MANAGER_NOTES):
                 raise SkyspotError(
                     f"{out} holds more than labels ({path.relative_to(out)}), and would be replaced as a whole. "
                     "Choose another folder."

@@ -23,7 +23,7 @@ def write(layer: Layer, path: Path) -> None:
     geometry = f'{{"type":"{contents.geometry_type}","coordinates":{coordinates}}}'
     template = f'{{"type":"Feature","properties":{{{properties}}},"geometry":{geometry}}}'
     quoted = cache(json.dumps)
-    with path.open("w", encoding="utf-8") as file:
+    with path.open("w", encoding="utf-8", newline="") as file:
         file.write(f'{{"type":"FeatureCollection","name":"{contents.name}","features":[')
         separator = "\n"
         for feature in _features_of(layer.extends) if layer.extends else ():

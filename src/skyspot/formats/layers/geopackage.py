@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import shapely
 
@@ -132,8 +133,10 @@ def _scene_batches(layer: Layer, srs_id: int, crs: str) -> Iterator[tables.Batch
 @contextmanager
 def _reading(path: Path) -> Iterator[sqlite3.Connection]:
     """Immutable, so that looking leaves no journal beside the file."""
+    # Not `as_uri`, which gives a file on a Windows share a host's name, and SQLite refuses those.
+    uri = f"file:{quote(bytes(path), safe='')}?immutable=1"
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True)) as database:
+        with closing(sqlite3.connect(uri, uri=True)) as database:
             yield database
     except sqlite3.Error as error:
         raise _damaged(path, error) from error
