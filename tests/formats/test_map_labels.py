@@ -210,7 +210,7 @@ def test_a_column_that_only_looks_like_one_of_images_can_be_disregarded(scene, t
 
 def test_the_table_of_scenes_is_not_taken_for_the_labels_when_it_comes_first(tmp_path):
     path = tmp_path / "found.gpkg"
-    for layer, side in (("scenes", 100), ("detections", 5)):
+    for layer, side in (("scenes", 100), ("reviewed", 50), ("detections", 5)):
         geopandas.GeoDataFrame(geometry=[shapely.box(0, 0, side, side)], crs=32633).to_file(path, layer=layer)
     assert read_layer(path)[1][0].area == 25
 

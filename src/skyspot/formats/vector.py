@@ -8,7 +8,8 @@ import numpy as np
 
 from skyspot.errors import SkyspotError
 from skyspot.formats.folders import split_named
-from skyspot.formats.layers import scenes
+from skyspot.formats.layers import geopackage, scenes
+from skyspot.formats.layers.table import DETECTIONS
 from skyspot.formats.placing import add_shapes
 from skyspot.formats.sheet import Sheet
 from skyspot.formats.table import Attributes, Table
@@ -40,15 +41,8 @@ def read_layer(path: Path, layer: str | None = None) -> tuple[Table, np.ndarray,
         if path.suffix.lower() in PARQUET_SUFFIXES:
             frame = geopandas.read_parquet(path).reset_index(drop=True)
         else:
-            layers = [name for name, kind in pyogrio.list_layers(path) if kind]
-            # A GIS that saves the detections again lists them last.
-            layers.sort(key=lambda name: name == scenes.LAYER_NAME)
-            if not layers or layer not in (None, *layers):
-                wanted = f"layer '{layer}'" if layer else "layer of shapes"
-                raise SkyspotError(f"{path} has no {wanted}. Its layers are: {listed(layers) or 'none'}.")
-            if layer is None and (others := [name for name in layers[1:] if name != scenes.LAYER_NAME]):
-                log.info(f"{path.name}: reading its first layer, '{layers[0]}', and not {listed(others)}.")
-            frame = pyogrio.read_dataframe(path, layer or layers[0], force_2d=True, fid_as_index=True, on_invalid="fix")
+            layer = _chosen_layer(path, [name for name, kind in pyogrio.list_layers(path) if kind], layer)
+            frame = pyogrio.read_dataframe(path, layer, force_2d=True, fid_as_index=True, on_invalid="fix")
     except (DataSourceError, DataLayerError, GEOSException, OSError, ValueError) as error:
         cause = str(error).split("; It might help")[0].rstrip(".")
         raise SkyspotError(f"{path} could not be read as a map layer: {cause}. Export it again.") from None
@@ -61,6 +55,20 @@ def read_layer(path: Path, layer: str | None = None) -> tuple[Table, np.ndarray,
     table = Table(path, columns, [f"{path}, feature {number}" for number in frame.index])
     placed = frame.crs is not None and (frame.crs.is_geographic or frame.crs.is_projected)
     return table, np.asarray(frame.geometry.array), frame.crs.to_wkt() if placed else None
+
+
+def _chosen_layer(path: Path, layers: list[str], named: str | None) -> str:
+    first = next(iter(layers), None)
+    # A GIS that saves the detections again lists them last, which leaves the table of scenes first.
+    if not named and first == scenes.LAYER_NAME and (DETECTIONS in layers or geopackage.has_scenes(path)):
+        first = DETECTIONS
+    layer = named or first
+    if layer is None or layer not in layers:
+        wanted = f"layer '{layer}'" if layer else "layer of shapes"
+        raise SkyspotError(f"{path} has no {wanted}. Its layers are: {listed(layers) or 'none'}.")
+    if not named and (others := [name for name in layers if name not in (layer, scenes.LAYER_NAME)]):
+        log.info(f"{path.name}: reading its layer '{layer}', and not {listed(others)}.")
+    return layer
 
 
 def _text(value: object) -> str:

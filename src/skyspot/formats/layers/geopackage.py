@@ -39,6 +39,10 @@ def is_database(path: Path) -> bool:
         return file.read(len(SQLITE_SIGNATURE)) == SQLITE_SIGNATURE
 
 
+def has_scenes(path: Path) -> bool:
+    return is_database(path) and read_scenes(path) is not None
+
+
 def refuse_open(path: Path) -> None:
     """Stop if another program holds changes to `path` that a copy would miss."""
     if path.exists() and any(path.with_name(path.name + suffix).exists() for suffix in ("-wal", "-journal")):

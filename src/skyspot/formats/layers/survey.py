@@ -16,7 +16,6 @@ from skyspot.errors import SkyspotError
 from skyspot.formats.csv_labels import CSV_SUFFIXES, GEOMETRIES, read_table
 from skyspot.formats.layers import geopackage, scenes
 from skyspot.formats.layers.ground import LON_LAT, in_degrees, on_earth, reproject_area, reproject_points
-from skyspot.formats.layers.table import DETECTIONS
 from skyspot.formats.layers.zones import check_degrees
 from skyspot.formats.names import plain
 from skyspot.formats.table import CLASS_COLUMNS, IMAGE_COLUMNS, SCORE_COLUMNS, Table
@@ -80,7 +79,6 @@ def read_survey(
     min_score: float | None = None,
 ) -> Survey:
     """Read a layer and its table of scenes into `crs`, which by default is the layer's own."""
-    layer = layer or _displaced_layer(path)
     table, shapes, own_crs = _read_csv(path) if path.suffix.lower() in CSV_SUFFIXES else read_layer(path, layer)
     shapes[shapely.is_empty(shapes)] = None
     flags = table.cells(table.find(["flag"]))
@@ -131,15 +129,6 @@ def rows_by_image(images: np.ndarray) -> dict[str, list[int]]:
     return rows
 
 
-def _displaced_layer(path: Path) -> str | None:
-    """Saving the detections again in a GIS puts them behind the table of scenes, which must not be counted instead."""
-    if not geopackage.is_database(path) or geopackage.read_scenes(path) is None:
-        return None
-    import pyogrio
-
-    return DETECTIONS if pyogrio.list_layers(path)[0, 0] == scenes.LAYER_NAME else None
-
-
 def _read_csv(path: Path) -> tuple[Table, np.ndarray, str | None]:
     table = read_table(path)
     east, north = table.find(["lon", "lng", "long", "longitude"]), table.find(["lat", "latitude"])
@@ -166,7 +155,7 @@ def _read_scenes(
 ) -> tuple[dict[str, str], dict[str, shapely.Geometry] | None, list[str]]:
     """Each scene's status; the footprints of those scanned, if there are any to be had; the classes looked for."""
     # A layer that names no scenes may share a GeoPackage with a table that is not about it.
-    if names_scenes and geopackage.is_database(path) and geopackage.read_scenes(path) is not None:
+    if names_scenes and geopackage.has_scenes(path):
         table, shapes, own_crs = read_layer(path, scenes.LAYER_NAME)
         rows = [dict(zip(table.columns, cells, strict=True)) for cells in zip(*table.columns.values(), strict=True)]
     elif scenes.beside(path).is_file():
