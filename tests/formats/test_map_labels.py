@@ -230,3 +230,14 @@ def test_every_path_may_start_at_the_home_folder(scene, tmp_path, monkeypatch):
     for settings in ("path: ~/\ntrain: images", "train: ~/images"):
         write_files(tmp_path, {"far/away/data.yaml": f"{settings}\nnames: [ship]"})
         assert rows(read("~/far/away/data.yaml")) == [("a.tif", "ship", BOXES[0], 0)]
+
+
+def test_a_geojson_feature_of_a_misspelt_type_is_not_lost_in_silence(scene, tmp_path, caplog):
+    labels = write_layer(tmp_path / "l.geojson", BOXES, coordinates=["a", "b"])
+    assert read(scene, labels=labels, aoi="all").target_count == 2
+    assert not caplog.text.count("left out")
+    document = json.loads(labels.read_text())
+    document["features"][1]["type"] = "feature"
+    labels.write_text(json.dumps(document))
+    assert read(scene, labels=labels, aoi="all").target_count == 1
+    assert 'not "Feature", left out: 1 (numbers 1,' in caplog.text

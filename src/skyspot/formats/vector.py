@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from skyspot.formats.layers.table import DETECTIONS
 from skyspot.formats.placing import add_shapes
 from skyspot.formats.sheet import Sheet
 from skyspot.formats.table import Attributes, Table
-from skyspot.formats.text import check_file, listed
+from skyspot.formats.text import check_file, listed, read_bytes, read_json
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,8 @@ def read_layer(path: Path, layer: str | None = None) -> tuple[Table, np.ndarray,
         else:
             layer = _chosen_layer(path, [name for name, kind in pyogrio.list_layers(path) if kind], layer)
             frame = pyogrio.read_dataframe(path, layer, force_2d=True, fid_as_index=True, on_invalid="fix")
+            if path.suffix.lower() in (".geojson", ".json"):
+                _warn_of_dropped_features(path, frame.geometry.notna().sum())
     except (DataSourceError, DataLayerError, GEOSException, OSError, ValueError) as error:
         cause = str(error).split("; It might help")[0].rstrip(".")
         raise SkyspotError(f"{path} could not be read as a map layer: {cause}. Export it again.") from None
@@ -69,6 +72,19 @@ def _chosen_layer(path: Path, layers: list[str], named: str | None) -> str:
     if not named and (others := [name for name in layers if name not in (layer, scenes.LAYER_NAME)]):
         log.info(f"{path.name}: reading its layer '{layer}', and not {listed(others)}.")
     return layer
+
+
+def _warn_of_dropped_features(path: Path, shapes_read: int) -> None:
+    """GDAL passes in silence over a feature of any other type. A count of a word spares most files a second parsing."""
+    if read_bytes(path).count(b'"coordinates"') <= shapes_read:
+        return
+    with suppress(SkyspotError, AttributeError):  # GDAL also reads what is not strictly GeoJSON
+        features = enumerate(read_json(path).get("features", ()))
+        if dropped := [number for number, feature in features if feature and feature.get("type") != "Feature"]:
+            log.warning(
+                f'{path}: features whose "type" is not "Feature", left out: {len(dropped):,} '
+                f"(numbers {listed(dropped, 3)}, counting from 0). Correct their type."
+            )
 
 
 def _text(value: object) -> str:
