@@ -109,3 +109,11 @@ def test_points_become_boxes(tmp_path, options):
 def test_a_point_size_is_never_guessed(tmp_path, size, message):
     with pytest.raises(SkyspotError, match=message):
         read_csv(tmp_path, "x,y\n50,40", point_size=size)
+
+
+@pytest.mark.parametrize("pattern", ["{}.csv", "{}/labels.csv"])
+def test_a_file_for_each_split_declares_it_by_its_name_or_its_folder(tmp_path, pattern):
+    splits = {"a.jpg": "train", "b.jpg": "val"}
+    files = {pattern.format(split): f"{HEADER}{name},ship,10,20,30,60" for name, split in splits.items()}
+    dataset = read(write_files(tmp_path, files | {"images/a.jpg": None, "images/b.jpg": None}))
+    assert {image.name: image.split for image in dataset.images} == splits

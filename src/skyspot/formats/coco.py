@@ -12,7 +12,7 @@ import numpy as np
 from skyspot.errors import SkyspotError
 from skyspot.formats.classes import IGNORE_CLASS
 from skyspot.formats.dataset import Dataset, LabelledImage
-from skyspot.formats.folders import split_named
+from skyspot.formats.folders import split_of_file
 from skyspot.formats.label_files import with_stems
 from skyspot.formats.names import ImageNames
 from skyspot.formats.sheet import Label, Sheet
@@ -131,7 +131,7 @@ def _shapes(objects: Detections) -> Iterator[Record]:
 
 def _open_images(sheet: Sheet, images: Mapping[str, Record], path: Path, one_of_several: bool) -> dict[str, int]:
     """The index of each image that is present, by its id."""
-    split = (split_named(path.stem) or split_named(path.parent.name)) if one_of_several else None
+    split = split_of_file(path) if one_of_several else None
     of_split = {index: file for index, file in enumerate(sheet.files) if split and file.split == split}
     names = ImageNames(of_split) if of_split else sheet.names
     found = names.match((str(image["file_name"]) for image in images.values()), path)

@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 
 from skyspot.errors import SkyspotError
-from skyspot.formats.folders import split_named
+from skyspot.formats.folders import split_of_file
 from skyspot.formats.layers.ground import LON_LAT
 from skyspot.formats.layers.spreadsheet import unguard
 from skyspot.formats.names import plain
@@ -59,7 +59,7 @@ def read(sheet: Sheet, sources: Sequence[Path]) -> None:
     for path in sources:
         table = read_table(path)
         attributes = Attributes(table, sheet, (*CLASS_COLUMNS, "name"))
-        split = split_named(path.stem) if len(sources) > 1 else None
+        split = split_of_file(path) if len(sources) > 1 else None
         names = _geometry_names(table.columns)
         kind, columns = GEOMETRIES[names], [table.cells(table.find([name])) for name in names]
         if names[:2] == ("x", "y") and kind == "size":

@@ -29,6 +29,11 @@ def split_named(name: str) -> str | None:
     return SPLITS[match.lastindex - 1] if match and match.lastindex else None
 
 
+def split_of_file(path: Path) -> str | None:
+    """The split that one of several whole label files is for: `val.csv`, or `val/labels.csv`."""
+    return split_named(path.stem) or split_named(path.parent.name)
+
+
 def children(folder: Path, suffixes: Collection[str] = ()) -> tuple[list[Path], list[Path]]:
     """A folder's own subfolders, and its files with these suffixes, in order and without hidden ones.
 

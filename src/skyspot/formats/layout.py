@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from skyspot.errors import SkyspotError
 from skyspot.formats.csv_labels import CSV_SUFFIXES, has_labels
-from skyspot.formats.folders import children, files_below, split_folders, split_named
+from skyspot.formats.folders import children, files_below, split_folders, split_of_file
 from skyspot.formats.names import IMAGE_FOLDER
 from skyspot.formats.options import FORMATS, ReadOptions
 from skyspot.formats.sheet import NOT_LABELS
@@ -215,6 +215,6 @@ def _dior_folder(folder: Path, oriented: bool) -> Path:
 def _refuse_rival_files(layout: Layout) -> None:
     """Several whole label files belong together only where each is for one split."""
     if layout.format in ("coco", "csv", "vector") and len(layout.labels) > 1:
-        splits = [split_named(path.stem) or split_named(path.parent.name) for path in layout.labels]
+        splits = [split_of_file(path) for path in layout.labels]
         if None in splits or len(set(splits)) < len(splits):
             raise SkyspotError(f"There are several label files: {listed(layout.labels)}. Choose one with --labels.")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from skyspot.errors import SkyspotError
-from skyspot.formats.folders import split_named
+from skyspot.formats.folders import split_of_file
 from skyspot.formats.layers import geopackage, scenes
 from skyspot.formats.layers.table import DETECTIONS
 from skyspot.formats.placing import add_shapes
@@ -25,7 +25,7 @@ VECTOR_SUFFIXES = (".gpkg", ".geojson", ".shp", ".fgb", ".kml", ".gml", *PARQUET
 def read(sheet: Sheet, sources: Sequence[Path]) -> None:
     for path in sources:
         table, shapes, crs = read_layer(path, sheet.options.layer)
-        split = split_named(path.stem) if len(sources) > 1 else None
+        split = split_of_file(path) if len(sources) > 1 else None
         add_shapes(sheet, table, Attributes(table, sheet), shapes, crs, split)
 
 
