@@ -126,3 +126,10 @@ def test_no_detections_is_a_result(folder, tmp_path):
 def test_results_for_other_data_are_refused(folder, tmp_path, line, message):
     with pytest.raises(SkyspotError, match=message):
         read_detections(write_files(tmp_path, {"r.csv": f"{HEADER}{line},1,1,5,5"}) / "r.csv", read(folder))
+
+
+def test_a_class_that_could_be_either_of_two_is_refused(folder, tmp_path):
+    dataset = read(folder, rename={"car": "mini van", "van": "minivan"})
+    found = write_files(tmp_path, {"found.csv": HEADER + "a/1.jpg,Mini-Van,0.5,1,1,9,9"}) / "found.csv"
+    with pytest.raises(SkyspotError, match="could be any of mini van, minivan"):
+        read_detections(found, dataset)

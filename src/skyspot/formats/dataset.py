@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 
+from skyspot.errors import SkyspotError
 from skyspot.formats.names import plain
 from skyspot.formats.text import listed
 from skyspot.geometry import NO_CLASS, Detections, Flag
@@ -120,6 +121,19 @@ class Dataset:
 
     def with_images(self, images: Iterable[LabelledImage]) -> "Dataset":
         return replace(self, images=tuple(images))
+
+    def class_index(self, name: str) -> int:
+        """The class that a model or a file of detections means, or `NO_CLASS`. Case and punctuation may differ."""
+        known = {**self.aliases, **{own: index for index, own in enumerate(self.classes)}}
+        if name in known:
+            return known[name]
+        alike = sorted({index for other, index in known.items() if plain(other) == plain(name)})
+        if len(alike) > 1:
+            raise SkyspotError(
+                f"The detections' class {name} could be any of {listed(self.classes[index] for index in alike)}. "
+                f"Say which with --rename OLD={name}."
+            )
+        return alike[0] if alike else NO_CLASS
 
     def with_classes(self, classes: Sequence[str]) -> "Dataset":
         """Number the labels by another list of classes, matched by name. Those of other classes are left out."""

@@ -99,11 +99,9 @@ def _warn_of_blank_images(dataset: Dataset, covered: set[int], path: Path) -> No
 
 
 def _class_indices(names: list[str], dataset: Dataset, path: Path) -> np.ndarray:
-    """Each detection's index among the data set's classes, or -1."""
-    exact = {**dataset.aliases, **{name: index for index, name in enumerate(dataset.classes)}}
-    loose = {plain(name): index for name, index in exact.items()} | ({"": 0} if len(dataset.classes) == 1 else {})
+    """Each detection's index among the data set's classes, or `NO_CLASS`."""
     counts = Counter(names)
-    indices = {name: exact.get(name, loose.get(plain(name), -1)) for name in counts}
+    indices = {name: 0 if not name and len(dataset.classes) == 1 else dataset.class_index(name) for name in counts}
     unknown = listed(f"'{name}' ({count:,})" for name, count in counts.items() if indices[name] < 0)
     if unknown and max(indices.values()) < 0 and set(map(plain, counts)).isdisjoint(map(plain, dataset.written)):
         raise SkyspotError(

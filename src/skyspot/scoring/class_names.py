@@ -7,7 +7,6 @@ import numpy as np
 
 from skyspot.errors import SkyspotError
 from skyspot.formats.dataset import Dataset
-from skyspot.formats.names import plain
 from skyspot.formats.text import listed
 from skyspot.geometry import NO_CLASS
 
@@ -15,8 +14,8 @@ log = logging.getLogger(__name__)
 
 
 def match_classes(model_classes: Sequence[str], dataset: Dataset) -> np.ndarray:
-    """(model classes,) each one's index in the data, or `NO_CLASS`. Case and punctuation may differ."""
-    labels = np.array([_index_of(name, dataset) for name in model_classes])
+    """(model classes,) each one's index in the data, or `NO_CLASS`."""
+    labels = np.array([dataset.class_index(name) for name in model_classes])
     if (labels == NO_CLASS).all():
         raise SkyspotError(
             f"The model finds {listed(model_classes)}, but the labels are of {listed(dataset.classes)}: no name is "
@@ -31,16 +30,3 @@ def match_classes(model_classes: Sequence[str], dataset: Dataset) -> np.ndarray:
             listed(unknown),
         )
     return labels
-
-
-def _index_of(name: str, dataset: Dataset) -> int:
-    known = {**dataset.aliases, **{name: label for label, name in enumerate(dataset.classes)}}
-    if name in known:
-        return known[name]
-    alike = sorted({label for other, label in known.items() if plain(other) == plain(name)})
-    if len(alike) > 1:
-        raise SkyspotError(
-            f"The model's class {name} could be any of {listed(dataset.classes[label] for label in alike)}. "
-            f"Say which with --rename OLD={name}."
-        )
-    return alike[0] if alike else NO_CLASS
