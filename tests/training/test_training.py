@@ -168,7 +168,8 @@ def test_minutes_bound_the_whole_run(data, tmp_path, monkeypatch, caplog, short)
     monkeypatch.setattr(learner.Learner, "learn", taking(2, learner.Learner.learn))
     monkeypatch.setattr("skyspot.training.validation.score_dataset", taking(0.5, skyspot.scoring.scenes.score_dataset))
     if short:
-        monkeypatch.setattr(budget, "INTERIM_VALIDATION_SHARE", 0)
+        monkeypatch.setitem(budget.INTERIM_VALIDATION_SHARES, "last", 0)
+        monkeypatch.setattr(budget, "WORTH_TIMING_A_PART_S", 0)
         monkeypatch.setattr(budget, "TIMED_ONE_IN", 0)  # two scenes then count as enough to time a part of
     with caplog.at_level("INFO"):
         skyspot.train(data, tmp_path / "run", minutes=2, settings=QUICK)

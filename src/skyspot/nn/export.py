@@ -48,12 +48,13 @@ class _Graph(nn.Module):
         return [output[0].numpy() for output in self(torch.from_numpy(levels)[None].float())]
 
 
-def export_onnx(network: Network, info: ModelInfo, path: Path) -> None:
-    """Write a float32 export. It reaches `path` only once it has agreed with PyTorch."""
+def export_onnx(network: Network, info: ModelInfo, path: Path, *, checked: bool = True) -> None:
+    """Write a float32 export. If `checked`, it reaches `path` only once it has agreed with PyTorch."""
     graph = _Graph(network).eval()
     with replacing(path) as draft:
         write_onnx(_trace(graph, info.bands), info.model_copy(update={"precision": "float32"}), draft)
-        _check(graph, OpenVinoRuntime(draft, exact=True, cached=False), path)
+        if checked:
+            _check(graph, OpenVinoRuntime(draft, exact=True, cached=False), path)
 
 
 def restamp(path: Path, info: ModelInfo) -> None:

@@ -16,8 +16,10 @@ logger = logging.getLogger(__name__)
 DETECTING_SPEEDUP = 3  # detection covers about this many times the pixels that training does in a second
 READING_PIXELS_PER_S = 40e6  # the limit on a scan, however fast the device
 ONE_VALIDATION_SHARE = 0.02  # of the run's time, at most; a short run validates twice
-INTERIM_VALIDATION_SHARE = 0.015  # for all those before the end
+INTERIM_VALIDATION_SHARES = {"best": 0.015, "last": 0.006}  # for all those before the end, by the recipe's `keep`
 MOST_INTERIM_VALIDATIONS = 50
+WORTH_TIMING_A_PART_S = 4  # in a shorter validation, a part's time would be mostly that of warming up
+TIMING_MARGIN = 1.2  # a machine's speed drifts, and an end that runs out of time ships no 8 bits
 EXPORTS_TO_SHIP, EXPORTS_TO_QUANTIZE = 2, 5  # what those take, in units of one export's time on this machine
 LEAST_TRAINING_SHARE = 0.25
 SPARE_S = 4  # for starting and leaving the program, and drawing the run's page
@@ -26,6 +28,7 @@ SPARE_S = 4  # for starting and leaving the program, and drawing the run's page
 class Rehearsal(NamedTuple):
     export_s: float
     cpu_pixel_s: float = 0.0  # to run the export on one working pixel; measured where training says nothing of that
+    opening_s: float = 0.0  # to make the runtime for a validation before the end
 
 
 class Budget:
@@ -51,7 +54,7 @@ class Budget:
         self.validate = Validator(sample_ground(splits.val, validation_share or 1), options)
         self.validate_every = 1.0
         self.only_times_validation = False
-        self.total_s = self.export_s = self._cpu_pixel_s = self._report_s = 0.0
+        self.total_s = self.export_s = self._cpu_pixel_s = self._opening_s = self._report_s = 0.0
         self._processes = processes
         self._working_share = float(sampler.store.scales.prod(axis=1).mean())  # working pixels per scene pixel
 
@@ -67,11 +70,15 @@ class Budget:
         return self.clock.left_s - self._report_s - SPARE_S
 
     def note_rehearsal(self, rehearsal: Rehearsal) -> None:
-        self.export_s, self._cpu_pixel_s = rehearsal
+        self.export_s, self._cpu_pixel_s, self._opening_s = rehearsal
         self.reserve()
 
-    def plan(self, step_s: float, validation_share: float | None) -> float:
-        """Once a step's time is known: size the validation sample, unless its share is given. Returns that share."""
+    def plan(self, step_s: float, validation_share: float | None, done: float = 0.0) -> float:
+        """Once a step's time is known: size the validation sample, unless its share is given. Returns that share.
+
+        Args:
+            done: The share of the run that earlier commands did.
+        """
         sampler, length, val = self.sampler, self.clock.length, self.splits.val
         total_s = self.total_s = min(self.clock.limit_s, step_s * (length.steps or math.inf))
         # One process validates, with no help from the others.
@@ -85,11 +92,13 @@ class Budget:
         sample = sample_ground(val, share)
         self.validate = Validator(sample, self.validate.options, scoring_s(sample))
         self._report_s = 0.0 if self.reported is sample else scoring_s(self.reported)
-        interim = min(INTERIM_VALIDATION_SHARE * total_s // self.validate.expected_s, MOST_INTERIM_VALIDATIONS)
+        allowed_s = INTERIM_VALIDATION_SHARES[self.recipe.keep] * (1 - done) * total_s
+        interim = min(allowed_s // (self._opening_s + self.validate.expected_s), MOST_INTERIM_VALIDATIONS)
         if length.minutes and not interim:
             interim = 1  # so that the time kept back for the end is measured, not guessed
-            self.only_times_validation = self.recipe.keep == "last" and len(sample.images) > 2 * TIMED_ONE_IN
-        self.validate_every = 1 / (interim + 1)
+            long = self.validate.expected_s > WORTH_TIMING_A_PART_S and len(sample.images) > 2 * TIMED_ONE_IN
+            self.only_times_validation = long and self.recipe.keep == "last"
+        self.validate_every = (1 - done) / (interim + 1)
         self.reserve()
 
         if self.clock.training_s < LEAST_TRAINING_SHARE * self.clock.limit_s:
@@ -111,8 +120,10 @@ class Budget:
 
     def reserve(self) -> None:
         """Keep back the time that the end of the run needs, by the latest validation's."""
-        float_s = self.validate.expected_s
-        end_s = float_s * (1 + (self.recipe.keep == "best")) + EXPORTS_TO_SHIP * self.export_s
+        float_s = TIMING_MARGIN * self.validate.expected_s
+        end_s = float_s + EXPORTS_TO_SHIP * self.export_s
+        if self.recipe.keep == "best":  # the last weights are validated, and then the best
+            end_s += self._opening_s + float_s
         if self.recipe.quantize:  # 8 bits are validated on the CPU, whatever trained them
             end_s += EXPORTS_TO_QUANTIZE * self.export_s + max(float_s, self._on_cpu_s(self.validate.dataset))
         self.clock.reserve_s = end_s + self._report_s + SPARE_S

@@ -17,11 +17,10 @@ from skyspot.nn.network import Network
 from skyspot.nn.quantization import quantize_onnx
 from skyspot.nn.runtime import TorchRuntime
 from skyspot.nn.weights import save_weights
-from skyspot.sampling.sampler import Sampler
+from skyspot.sampling.store import Store
 from skyspot.scoring.scores import Scores
 from skyspot.spec import run_folder
 from skyspot.spec.metadata import ModelInfo
-from skyspot.spec.recipe import Recipe
 from skyspot.training.budget import EXPORTS_TO_QUANTIZE, Budget, Rehearsal
 
 logger = logging.getLogger(__name__)
@@ -43,7 +42,9 @@ def rehearse_export(network: Network, info: ModelInfo, device: torch.device, int
         path = Path(folder, "rehearsal.onnx")
         export_onnx(network, info, path)
         export_s = time.monotonic() - started
-        if device.type == "cpu" or not int8:
+        if device.type == "cpu":
+            return Rehearsal(export_s, opening_s=export_s)
+        if not int8:
             return Rehearsal(export_s)
         runtime, tile = OpenVinoRuntime(path, cached=False), np.zeros((TIMED_SIDE_PX,) * 2 + (info.bands,), np.uint8)
     runtime(tile)  # the first call builds the kernels
@@ -73,6 +74,15 @@ def runtime_for(network: Network, export: Path, device: torch.device) -> Runtime
     return OpenVinoRuntime(export, cached=False) if device.type == "cpu" else TorchRuntime(network, device)
 
 
+def runtime_midway(network: Network, info: ModelInfo, device: torch.device) -> Runtime:
+    """`runtime_for` a network that has no export yet. On large tiles, an export takes half of PyTorch's time."""
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "midway.onnx")
+        if device.type == "cpu":
+            export_onnx(network, info, path, checked=False)  # a check that fails should not end the run
+        return runtime_for(network, path, device)
+
+
 def _try_int8(float_path: Path, float_scores: Scores, info: ModelInfo, budget: Budget) -> tuple[Path, Scores]:
     """An 8-bit export beside `float_path`, and its scores, if they are close enough; otherwise the float ones."""
 
@@ -83,7 +93,7 @@ def _try_int8(float_path: Path, float_scores: Scores, info: ModelInfo, budget: B
     path = float_path.with_name("int8.onnx")
     try:
         watch_clock(needed_s=EXPORTS_TO_QUANTIZE * budget.export_s)
-        quantize_onnx(float_path, _calibration(budget.sampler), info, path)
+        quantize_onnx(float_path, calibration_crops(budget.sampler.store, info.crop_px), info, path)
         scores = budget.validate(OpenVinoRuntime(path, cached=False), info, watch_clock)
     except _OutOfTime:
         logger.warning("The export stays in float: no time was left to validate 8 bits. --resume does that alone.")
@@ -99,11 +109,15 @@ def _try_int8(float_path: Path, float_scores: Scores, info: ModelInfo, budget: B
     return path, scores
 
 
-def _calibration(sampler: Sampler) -> list[np.ndarray]:
-    """Crops as scenes really look: a mosaic's seams and shifted colours would widen the ranges for nothing."""
-    plain = Recipe(
-        crop_px=sampler.crop_px, batch=1, mosaic_share=0, brightness=0, contrast=0, hue=0, saturation=0, tint=0
-    )
-    sampler = Sampler(sampler.store, plain, sampler.seed)
-    crops = max(CALIBRATION_PIXELS // sampler.crop_px**2, FEWEST_CALIBRATION_CROPS)
-    return [crop.pixels for step in range(crops) for crop in sampler.batch(step)]
+def calibration_crops(store: Store, crop_px: int) -> list[np.ndarray]:
+    """Objects of each class alike, amid their ground. Any augmentation would widen the ranges for nothing."""
+    targets, count = store.targets, max(CALIBRATION_PIXELS // crop_px**2, FEWEST_CALIBRATION_CROPS)
+    odds = 1 / np.bincount(targets.labels)[targets.labels]
+    rows = np.random.default_rng(0).choice(len(targets), min(count, len(targets)), replace=False, p=odds / odds.sum())
+    crops = []
+    for image, center in zip(store.target_images[rows], targets.centers[rows], strict=True):
+        first, last = store.extents[image].reshape(2, 2)
+        start = np.maximum(np.minimum(center.astype(int) - crop_px // 2, last - crop_px), first)
+        pixels = store.read(image, np.concatenate([start, start + crop_px])).pixels
+        crops.append(np.pad(pixels, [(0, crop_px - pixels.shape[0]), (0, crop_px - pixels.shape[1]), (0, 0)]))
+    return crops
