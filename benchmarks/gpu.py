@@ -140,7 +140,8 @@ def measure_training(
         return table.add(f"{name} | Train: {loop}", step, crops, "crops", plain, WARM_UP_STEPS)
 
     plain = add("plain", plain_training(network, (collate(sampler.batch(step)) for step in count()), device))
-    with open_feed(sampler, 0, team.place, device.type) as batches:
+    with open_feed(sampler, team.place, device.type) as batches:
+        batches.start(0)
         add("plain, fed by skyspot's workers", plain_training(network, batches, device), plain)
         learner = Learner(network, sampler.recipe, team, pretrained=False)
         add("skyspot", lambda: learner.learn(next(batches), min(learner.step / 60, 1)), plain)

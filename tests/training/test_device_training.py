@@ -19,11 +19,11 @@ from skyspot.formats.splits import Splits
 from skyspot.sampling.sampler import Sampler
 from skyspot.sampling.store import Store
 from skyspot.spec.recipe import Recipe
-from skyspot.spec.settings import Length
+from skyspot.spec.settings import FalseAlarm, Length
 from skyspot.training import backward, crop_worker, feed, validation
 from skyspot.training.batches import collate
 from skyspot.training.budget import Budget, Rehearsal
-from skyspot.training.finish import rehearse_export
+from skyspot.training.finish import calibration_crops, rehearse_export
 from skyspot.training.launch import Place
 from skyspot.training.learner import Learner
 from skyspot.training.schedule import Clock
@@ -63,19 +63,24 @@ def float32(monkeypatch):
 
 
 def test_workers_draw_the_same_batches_and_leave_nothing_behind(sampler, workers, tmp_path):
-    with feed.open_feed(sampler, 7, Place(), "cuda") as batches:
-        for step, batch in enumerate(islice(batches, 5), 7):
-            np.testing.assert_equal(vars(batch), vars(collate(sampler.batch(step))))
+    with feed.open_feed(sampler, Place(), "cuda") as batches:
+        for first, alarms in [(7, []), (12, [FalseAlarm(image, (0, 0, 8, 8), 1) for image in range(6)])]:
+            batches.start(first, alarms)
+            alone = Sampler(sampler.store, RECIPE, sampler.seed, alarms)
+            for step, batch in enumerate(islice(batches, 5), first):
+                np.testing.assert_equal(vars(batch), vars(collate(alone.batch(step))))
     assert [worker.poll() is not None for worker in workers] == [True, True]
     assert not list((tmp_path / "scratch").iterdir())
 
 
 def test_a_workers_bad_image_or_its_death_is_an_error(sampler, workers, dataset):
-    with feed.open_feed(sampler, 0, Place(), "cuda") as batches:
+    with feed.open_feed(sampler, Place(), "cuda") as batches:
+        batches.start(0)
         dataset.images[-1].path.unlink()
         with pytest.raises(SkyspotError, match="scene5"):
             list(islice(batches, 50))
-    with feed.open_feed(sampler, 0, Place(), "cuda") as batches, pytest.raises(SkyspotError, match="has stopped"):
+    with feed.open_feed(sampler, Place(), "cuda") as batches, pytest.raises(SkyspotError, match="has stopped"):
+        batches.start(0)
         for worker in workers:
             worker.kill()
         next(batches)
@@ -161,6 +166,32 @@ def test_after_a_gpu_time_is_kept_back_to_validate_8_bits_on_the_cpu(sampler, da
 
     assert planned(50)[1] - planned(0)[1] == pytest.approx(50, abs=0.1)
     assert planned(500)[0] < planned(50)[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("keep", "done", "every"),
+    [("last", 0, 1 / 2), ("best", 0, 1 / 4), ("last", 0.8, 0.1)],
+    ids=["last", "best", "resumed"],
+)
+def test_a_run_validates_midway_as_often_as_pays_and_at_least_once(sampler, dataset, keep, done, every):
+    sampler = Sampler(sampler.store, RECIPE.model_copy(update={"keep": keep}), seed=1)
+    budget = Budget(Clock(Length(minutes=10), 0), sampler, Splits(dataset, dataset, dataset, ""), DEFAULT_OPTIONS)
+    budget.note_rehearsal(Rehearsal(1, opening_s=1))
+    budget.plan(0.9, None, done)  # a validation then takes 1.8 s
+    assert budget.validate_every == pytest.approx(every)
+    assert not budget.only_times_validation
+
+
+@pytest.mark.parametrize("crop_px", [64, 160])
+def test_calibration_crops_are_the_imagery_itself_around_objects(sampler, crop_px):
+    store = sampler.store
+    scenes = np.stack([store.read(index, extent).pixels for index, extent in enumerate(store.extents)])
+    crops, side = calibration_crops(store, crop_px), min(crop_px, 128)
+    assert len(crops) == len(store.targets)
+    for crop in crops:
+        assert crop.shape == (crop_px, crop_px, 3) and crop.max() > 200
+        places = np.argwhere((scenes == crop[0, 0]).all(axis=3))
+        assert any(np.array_equal(scenes[n, y : y + side, x : x + side], crop[:side, :side]) for n, y, x in places)
 
 
 def test_a_validations_time_is_learnt_from_a_part_of_it(dataset, monkeypatch):

@@ -1,6 +1,8 @@
 """A process that draws batches for `feed`. It is a program of its own, so it never runs the user's script again.
 
-It is given a folder, reads step numbers from standard input, and answers each with a line once the batch is there.
+It is given a folder. Each line of its standard input has a step and a number that changes whenever the false alarms
+do, and it answers with a line once that step's batch is in the folder.
+
 Batches travel as files, since a pipe wakes the busy training process for every few kilobytes, and containers allow
 little shared memory.
 """
@@ -11,6 +13,7 @@ import pickle
 import shutil
 import signal
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,9 +21,10 @@ import cv2
 
 from skyspot.errors import SkyspotError
 from skyspot.sampling.sampler import Sampler
+from skyspot.spec.settings import FalseAlarm
 from skyspot.training.batches import Batch, collate
 
-SAMPLER, ARRAYS = "sampler", "arrays"
+SAMPLER, ARRAYS, FALSE_ALARMS = "sampler", "arrays", "false-alarms"
 ALIGNMENT_BYTES = 64
 
 
@@ -36,6 +40,10 @@ def share_sampler(sampler: Sampler, folder: Path) -> None:
     (folder / SAMPLER).write_bytes(pickle.dumps((rest, spans)))
 
 
+def share_false_alarms(false_alarms: Sequence[FalseAlarm], folder: Path) -> None:
+    (folder / FALSE_ALARMS).write_bytes(pickle.dumps(false_alarms))
+
+
 def open_sampler(folder: Path) -> Sampler:
     rest, spans = pickle.loads((folder / SAMPLER).read_bytes())
     with (folder / ARRAYS).open("rb") as file:
@@ -47,8 +55,12 @@ def serve(folder: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C lets the step finish, which may need this worker's batch
     logging.disable()  # the training process has opened the same images, and given their notices
     cv2.setNumThreads(1)
-    sampler = open_sampler(folder)
-    for step in map(int, sys.stdin):
+    sampler, known_version = open_sampler(folder), None
+    for line in sys.stdin:
+        step, version = map(int, line.split())
+        if version != known_version:
+            false_alarms = pickle.loads((folder / FALSE_ALARMS).read_bytes())
+            sampler, known_version = Sampler(sampler.store, sampler.recipe, sampler.seed, false_alarms), version
         drawn: Batch | SkyspotError
         try:
             drawn = collate(sampler.batch(step))

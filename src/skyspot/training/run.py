@@ -23,8 +23,8 @@ from skyspot.spec.settings import FalseAlarm
 from skyspot.training.budget import Budget
 from skyspot.training.checkpoint import RunRecord, remove_stale_files, save_checkpoint, save_readable, save_scores
 from skyspot.training.false_alarms import SEARCH_AT, SEARCHED_SHARE, search_for_false_alarms
-from skyspot.training.feed import Feed
-from skyspot.training.finish import rehearse_export, runtime_for, ship
+from skyspot.training.feed import Feed, open_feed
+from skyspot.training.finish import rehearse_export, runtime_for, runtime_midway, ship
 from skyspot.training.interrupt import deferred_interrupt
 from skyspot.training.learner import Learner
 from skyspot.training.schedule import rate_share
@@ -68,7 +68,7 @@ class Run:
                 logger.info("The run has had its length. To train on, give other --minutes or more --epochs.")
                 self.clock.lift_limit()
             else:
-                with Feed(self.sampler, self.team.place, self.team.device.type) as feed:
+                with open_feed(self.sampler, self.team.place, self.team.device.type) as feed:
                     self._train(feed, progress, interrupted)
                 self._close_training()
             progress("Validating and exporting", self.clock.fraction(self.learner.step))
@@ -83,7 +83,7 @@ class Run:
         if self._is_new:
             clock.setup_s = record.setup_s = clock.elapsed_s
         step_times: list[float] = []
-        fraction = logged = validated = clock.fraction(learner.step)
+        first = fraction = logged = validated = clock.fraction(learner.step)
         saved_s = clock.elapsed_s
 
         while not (learner.is_settled and (fraction == 1 or interrupted())):
@@ -92,7 +92,8 @@ class Run:
             if len(step_times) < STEPS_TO_MEASURE:
                 step_times.append(time.monotonic() - began)
                 if len(step_times) == STEPS_TO_MEASURE or clock.fraction(learner.step) == 1 or interrupted():
-                    record.validation_share = self.budget.plan(statistics.median(step_times), record.validation_share)
+                    step_s = statistics.median(step_times)
+                    record.validation_share = self.budget.plan(step_s, record.validation_share, done=first)
             fraction = clock.fraction(learner.step)
             progress("Training", fraction)
 
@@ -148,12 +149,14 @@ class Run:
     def _validate_midway(self) -> Scores | None:
         if not self.budget.only_times_validation:
             return self._validate_average()
-        self.budget.validate.time_on_part(TorchRuntime(self.learner.average, self.learner.device), self.info)
+        self.budget.validate.time_on_part(
+            runtime_midway(self.learner.average, self.info, self.learner.device), self.info
+        )
         self.budget.reserve()
         return None
 
     def _validate_average(self) -> Scores:
-        scores = self.budget.validate(TorchRuntime(self.learner.average, self.learner.device), self.info)
+        scores = self.budget.validate(runtime_midway(self.learner.average, self.info, self.learner.device), self.info)
         self.budget.reserve()
         logger.info(f"Step {self.learner.step:,}: validation mAP50 {100 * scores.map50:.1f}.")
         return scores
@@ -212,6 +215,6 @@ class Run:
 def follow(learner: Learner, sampler: Sampler) -> None:
     """In every process but the first: take the steps that its `Run` orders, until that has written the run."""
     team = learner.team
-    with deferred_interrupt() as interrupted, Feed(sampler, team.place, team.device.type) as feed:
+    with deferred_interrupt() as interrupted, open_feed(sampler, team.place, team.device.type) as feed:
         while order := team.gather(interrupted.is_set())[0]:
             order.carry_out(learner, feed)
