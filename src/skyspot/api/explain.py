@@ -20,9 +20,9 @@ from skyspot.imagery import Scene, SceneHeader, Source, View, Window, open_scene
 from skyspot.inference.finder import Finder
 from skyspot.inference.plan import SIDE_STEP_PX
 from skyspot.progress import Progress, silent
+from skyspot.report.drawing import Picture
 from skyspot.report.gallery import window_around
 from skyspot.report.heat import HeatMap, draw_heat, write_heat
-from skyspot.report.preview import Picture
 from skyspot.report.style import PICTURE_SUFFIXES, save_picture
 from skyspot.spec.metadata import ModelInfo
 

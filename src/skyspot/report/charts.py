@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from skyspot.report.preview import Picture, shortened
+from skyspot.report.drawing import Picture, shortened
 from skyspot.report.style import HALF_WIDTH, INK, MUTED, NO_DATA, PAGE_WIDTH, STYLE
 
 Curve = tuple[np.ndarray, np.ndarray]

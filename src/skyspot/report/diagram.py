@@ -8,7 +8,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from skyspot.report.preview import Picture, shortened
+from skyspot.report.drawing import Picture, shortened
 from skyspot.report.style import MUTED, NO_DATA, PAGE_WIDTH, STYLE
 from skyspot.spec.architecture import Architecture
 

@@ -10,7 +10,7 @@ from matplotlib import rc_context
 from skyspot.formats.dataset import Dataset, LabelledImage
 from skyspot.geometry import Detections, intersections
 from skyspot.imagery import Scene, Window, open_scene
-from skyspot.report.preview import (
+from skyspot.report.drawing import (
     Picture,
     display_limits,
     draw_frame,

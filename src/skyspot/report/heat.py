@@ -11,8 +11,8 @@ from matplotlib import colormaps
 from skyspot.files import replacing
 from skyspot.geometry import Detections
 from skyspot.imagery import Georeference, Scene, Window
+from skyspot.report.drawing import Picture
 from skyspot.report.gallery import Panel, class_legend, gallery, scene_colors
-from skyspot.report.preview import Picture
 
 MOST_COLUMNS = 3
 GROUND_BRIGHTNESS = 0.55  # the grey scene stays darker than the heat

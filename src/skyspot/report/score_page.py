@@ -6,9 +6,9 @@ import numpy as np
 
 from skyspot.formats.dataset import Dataset
 from skyspot.report import charts, mistakes
+from skyspot.report.drawing import shortened
 from skyspot.report.gallery import Panel, class_legend, gallery, image_colors, overview_columns, overview_window
 from skyspot.report.page import Page, Plate, Section
-from skyspot.report.preview import shortened
 from skyspot.scoring.operating_point import totals_by_score
 from skyspot.scoring.outcomes import Outcomes
 from skyspot.scoring.precision import precision_curves
