@@ -61,16 +61,22 @@ class TileGrid:
         return [[Window(x, y, self.tile_width, self.tile_height) for x in self.xs] for y in self.ys]
 
 
+def check_grid(tile_px: int, overlap_px: int) -> None:
+    if tile_px < 1:
+        raise SkyspotError(f"The tile size is {tile_px} px. Give a size of 1 px or more.")
+    if not 0 <= overlap_px < tile_px:
+        raise SkyspotError(
+            f"Tiles of {tile_px} px cannot overlap by {overlap_px} px. "
+            f"Give an overlap from 0 to {tile_px - 1} px, or larger tiles."
+        )
+
+
 def tile_grid(width: int, height: int, tile_px: int, overlap_px: int) -> TileGrid:
     """Lay tiles as DOTA does: at a fixed step, with the last one moved back to end on the raster's edge.
 
     Along a side shorter than `tile_px` there is one tile, as long as that side.
     """
-    if not 0 <= overlap_px < tile_px:
-        raise SkyspotError(
-            f"Tiles of {tile_px} px cannot overlap by {overlap_px} px. "
-            "Give an overlap of 0 or more that is smaller than the tile."
-        )
+    check_grid(tile_px, overlap_px)
 
     def origins(length: int) -> tuple[int, ...]:
         last = max(length - tile_px, 0)

@@ -15,7 +15,8 @@ SCALE_RANGE = (0.25, 4.0)
 
 @dataclass(frozen=True)
 class Passes:
-    """
+    """The ways in which each tile is looked at.
+
     Attributes:
         scales: Multiples of the model's working scale. The scene is read at the largest, and tiles shrink from there.
         flips: Mirror each size too.

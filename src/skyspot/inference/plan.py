@@ -2,8 +2,7 @@
 
 import math
 
-from skyspot.errors import SkyspotError
-from skyspot.imagery import Window, tile_grid
+from skyspot.imagery.windows import Window, check_grid, tile_grid
 from skyspot.spec.metadata import ObjectSizes
 
 SIDE_STEP_PX = 32
@@ -23,14 +22,7 @@ def overlap_for(sizes: ObjectSizes, tile_px: int | None, enlarged: float = 1.0) 
 
 
 def check_tiling(tile_px: int | None, overlap_px: int) -> None:
-    if tile_px is not None and tile_px < 1:
-        raise SkyspotError(f"The tile size is {tile_px} px. Give a size of 1 px or more.")
-    tile_px = tile_px or LARGEST_TILE_PX
-    if not 0 <= overlap_px < tile_px:
-        raise SkyspotError(
-            f"The overlap is {overlap_px} px, but tiles are {tile_px} px. "
-            f"Give an overlap from 0 to {tile_px - 1} px, or larger tiles."
-        )
+    check_grid(LARGEST_TILE_PX if tile_px is None else tile_px, overlap_px)
 
 
 def plan_windows(width: int, height: int, tile_px: int | None, overlap_px: int, cell_px: int = 1) -> list[list[Window]]:
