@@ -33,18 +33,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-app.command()(evaluate)
-app.command()(compare)
-app.command()(explain)
-app.command()(export)
-app.command()(models)
-app.command()(demo)
-app.command()(train)
-app.command()(detect)
-app.command()(ablate)
-app.command()(count)
-app.command()(inspect)
-app.command()(convert)
+# The help lists them in this order, which is that of the work.
+for command in (demo, inspect, train, evaluate, detect, count, compare, explain, ablate, convert, export, models):
+    app.command()(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -71,7 +62,7 @@ def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):  # a pipe's encoding may lack the letters of a class's name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app()
+        app(windows_expand_args=False)  # or else a pattern, or a URL's % signs, would be expanded despite quotes
     except SkyspotError as error:
         messages.print(f"Error: {error}", style="red")
         sys.exit(2)

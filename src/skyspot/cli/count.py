@@ -1,4 +1,4 @@
-"""`skyspot count`"""
+"""`skyspot count`."""
 
 from pathlib import Path
 from typing import Annotated, Literal

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from skyspot.cli.options import BANDS_HELP, GSD_HELP, comma_items, parse_bands
 from skyspot.errors import SkyspotError
 from skyspot.formats.options import FORMATS, ReadOptions
 
@@ -28,8 +29,8 @@ def _read_options(
         str | None, _option("--aoi", "FILE|all", "The area that was labelled; 'all' if the rest is truly empty.")
     ] = None,
     oriented: Annotated[bool, _option("--oriented", None, "Use oriented boxes.")] = False,
-    gsd: Annotated[float | None, _option("--gsd", "METRES", "Pixel size, for imagery that states none.")] = None,
-    bands: Annotated[str | None, _option("--bands", "3,2,1", "The bands to use, counted from 1.")] = None,
+    gsd: Annotated[float | None, _option("--gsd", "METRES", GSD_HELP)] = None,
+    bands: Annotated[str | None, _option("--bands", "3,2,1", BANDS_HELP)] = None,
     layer: Annotated[str | None, _option("--layer", "NAME", "The layer of a vector file. Default: the first.")] = None,
     class_column: Annotated[str | None, _option("--class-column", "NAME", "The column of class names.")] = None,
     image_column: Annotated[
@@ -61,8 +62,8 @@ def _read_options(
         class_column=class_column,
         image_column=image_column,
         rename=_new_names(rename or []),
-        classes=_items(classes),
-        ignore_classes=_items(ignore_classes),
+        classes=comma_items(classes),
+        ignore_classes=comma_items(ignore_classes),
         point_size=point_size,
         static_objects=static_objects,
         skip_bad=skip_bad,
@@ -85,28 +86,11 @@ def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def parse_bands(text: str | None) -> tuple[int, ...] | None:
-    if not all(band.isdecimal() for band in _items(text)):
-        raise SkyspotError(f"--bands {text}: give band numbers with commas between them, such as 3,2,1.")
-    return tuple(map(int, _items(text))) or None
-
-
-def parse_scales(text: str) -> tuple[float, ...]:
-    try:
-        return tuple(map(float, _items(text)))
-    except ValueError:
-        raise SkyspotError(f"--scales {text}: give factors with commas between them, such as 0.5,1,1.5.") from None
-
-
-def _items(text: str | None) -> tuple[str, ...]:
-    return tuple(item.strip() for item in (text or "").split(",") if item.strip())
-
-
 def _new_names(rules: list[str]) -> dict[str, str]:
     names: dict[str, str] = {}
     for rule in rules:
         old, _, new = rule.partition("=")
-        if not _items(old) or not new.strip() or "=" in new:
+        if not comma_items(old) or not new.strip() or "=" in new:
             raise SkyspotError(f"--rename {rule}: write OLD=NEW, or A,B=NEW to merge. Repeat --rename for each rule.")
-        names |= dict.fromkeys(_items(old), new.strip())
+        names |= dict.fromkeys(comma_items(old), new.strip())
     return names

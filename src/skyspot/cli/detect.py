@@ -9,8 +9,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from skyspot.cli.console import messages, print_json, print_table, progress_bar
-from skyspot.cli.data_options import parse_bands, parse_scales
-from skyspot.cli.options import Device, Flips, Json, Overwrite, Scales
+from skyspot.cli.options import Bands, Device, Flips, Gsd, Json, Overwrite, Scales, parse_bands, parse_scales
 from skyspot.files import user_path
 from skyspot.progress import Progress
 
@@ -29,8 +28,8 @@ def detect(
     tile: Annotated[int | None, Option(metavar="PX", help="The side of a tile. Default: fitted to the scene.")] = None,
     overlap: Annotated[int | None, Option(metavar="PX", help="Default: from the sizes of the model's objects.")] = None,
     aoi: Annotated[str | None, Option(metavar="FILE|all", help="Scan only inside these polygons.")] = None,
-    gsd: Annotated[float | None, Option(metavar="METRES", help="Pixel size, for imagery that states none.")] = None,
-    bands: Annotated[str | None, Option(metavar="3,2,1", help="The bands to use, counted from 1.")] = None,
+    gsd: Gsd = None,
+    bands: Bands = None,
     allow_enlarging: Annotated[
         bool, Option("--allow-enlarging", help="Accept imagery that is far coarser than the model's.")
     ] = False,

@@ -6,8 +6,19 @@ from typing import Annotated
 from typer import Option
 
 from skyspot.cli.console import print_json, print_table, progress_bar
-from skyspot.cli.data_options import Data, parse_scales, with_read_options
-from skyspot.cli.options import Device, Flips, Json, MaxDetections, Overwrite, PageOut, Protocol, Scales, Split
+from skyspot.cli.data_options import Data, with_read_options
+from skyspot.cli.options import (
+    Device,
+    Flips,
+    Json,
+    MaxDetections,
+    Overwrite,
+    PageOut,
+    Protocol,
+    Scales,
+    Split,
+    parse_scales,
+)
 from skyspot.formats.options import ReadOptions
 
 

@@ -6,8 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from skyspot.cli.console import print_json, progress_bar
-from skyspot.cli.data_options import parse_bands
-from skyspot.cli.options import Device, Json, Overwrite
+from skyspot.cli.options import Bands, Device, Gsd, Json, Overwrite, parse_bands
 from skyspot.errors import SkyspotError
 
 
@@ -30,8 +29,8 @@ def explain(
     pooled: Annotated[
         bool, Option("--pooled", help="Grad-CAM as published. The default, LayerCAM, places small objects better.")
     ] = False,
-    bands: Annotated[str | None, Option(metavar="3,2,1", help="The bands to use, counted from 1.")] = None,
-    gsd: Annotated[float | None, Option(metavar="METRES", help="Pixel size, for imagery that states none.")] = None,
+    bands: Bands = None,
+    gsd: Gsd = None,
     device: Device = None,
     overwrite: Overwrite = False,
     as_json: Json = False,

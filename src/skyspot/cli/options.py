@@ -1,9 +1,11 @@
-"""Options that several commands share."""
+"""Options that several commands share, and the parsing of those that are lists."""
 
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
+
+from skyspot.errors import SkyspotError
 
 Device = Annotated[str | None, Option("--device", help="cpu, cuda, cuda:N or mps. Default: the best present.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
@@ -11,6 +13,11 @@ Json = Annotated[bool, Option("--json", help="Leave only JSON on standard output
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. May be given many times.")
 ]
+
+# Of detect and explain. Commands that take DATA have these among their label-reading options.
+BANDS_HELP, GSD_HELP = "The bands to use, counted from 1.", "Pixel size, for imagery that states none."
+Bands = Annotated[str | None, Option("--bands", metavar="3,2,1", help=BANDS_HELP)]
+Gsd = Annotated[float | None, Option("--gsd", metavar="METRES", help=GSD_HELP)]
 
 # Of detect and evaluate.
 Scales = Annotated[str, Option("--scales", metavar="0.5,1,1.5", help="Look at each of these sizes, and merge.")]
@@ -42,3 +49,20 @@ Protocol = Annotated[
 MaxDetections = Annotated[
     int | None, Option("--max-detections", metavar="N", help="A cap in place of the protocol's own.")
 ]
+
+
+def parse_bands(text: str | None) -> tuple[int, ...] | None:
+    if not all(band.isdecimal() for band in comma_items(text)):
+        raise SkyspotError(f"--bands {text}: give band numbers with commas between them, such as 3,2,1.")
+    return tuple(map(int, comma_items(text))) or None
+
+
+def parse_scales(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, comma_items(text)))
+    except ValueError:
+        raise SkyspotError(f"--scales {text}: give factors with commas between them, such as 0.5,1,1.5.") from None
+
+
+def comma_items(text: str | None) -> tuple[str, ...]:
+    return tuple(item.strip() for item in (text or "").split(",") if item.strip())
