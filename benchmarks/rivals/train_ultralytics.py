@@ -53,7 +53,11 @@ def main() -> None:
     model = YOLO(run / "start.pt")
     if (threads := int(os.environ["OMP_NUM_THREADS"])) > 1:  # choosing the device leaves a core idle
         model.add_callback("on_train_start", lambda _: torch.set_num_threads(threads))
-    metrics = model.train(project=str(run.parent), name=run.name, exist_ok=True, save_json=True, **settings)
+    place = {"project": str(run.parent), "name": run.name, "exist_ok": True}
+    model.train(**place, **settings)
+    # Its suppression gives up on the rest of a batch after two seconds, which dense images can take on a CPU.
+    scoring = {name: settings[name] for name in ("data", "imgsz", "max_det", "plots") if name in settings}
+    metrics = model.val(**place, **scoring, batch=1, save_json=True)
     write_detections(run, model.names)
     (run / "own.json").write_text(json.dumps({"map50": metrics.box.map50}))
 
