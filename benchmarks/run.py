@@ -3,7 +3,7 @@
     python benchmarks/run.py DATA [PART ...] [options]
 
 DATA holds nwpu-vhr10, visdrone2019-det, hit-uav and airbus-aircraft; only `training` needs more than the first.
-With no PART, all run, in two and a half hours. Figures gather in the output folder's results.json and results.md.
+With no PART, all run, in over four hours. Figures gather in the output folder's results.json and results.md.
 """
 
 import argparse
@@ -12,14 +12,15 @@ import sys
 import traceback
 from pathlib import Path
 
-from harness.bench import Bench
-from parts import avx2, commands, networks, one_image, scanning, training
+from harness.bench import OURS, Bench
+from parts import avx2, commands, networks, one_image, scanning, time_to_score, training
 
 import skyspot
 from skyspot.spec.architecture import ARCHITECTURES
 
 PARTS = {
     "training": training,
+    "time-to-score": time_to_score,
     "scanning": scanning,
     "one-image": one_image,
     "networks": networks,
@@ -29,7 +30,7 @@ PARTS = {
 
 
 def parse_options() -> argparse.Namespace:
-    summaries = "\n".join(f"  {name:<10} {part.__doc__.splitlines()[0]}" for name, part in PARTS.items())
+    summaries = "\n".join(f"  {name:<14} {part.__doc__.splitlines()[0]}" for name, part in PARTS.items())
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=f"parts:\n{summaries}", formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -40,13 +41,13 @@ def parse_options() -> argparse.Namespace:
     add("-m", "--model", type=Path, help="a run trained on NWPU; by default the first that `training` made")
     add("--repeats", type=int, default=3, help="runs of each timing")
     add("--no-rivals", action="store_true", help="measure skyspot alone")
-    add("--minutes", type=float, default=10, help="of each training run")
+    add("--minutes", type=float, default=10, help="of each run in the part `training`")
     add("--seeds", type=int, nargs="+", default=[0, 1])
     add("--sets", nargs="+", choices=training.DATA_SETS, default=training.DATA_SETS, help="to train on")
-    add("--trainers", nargs="+", choices=training.TRAINERS, default=training.TRAINERS[:2])
+    add("--trainers", nargs="+", choices=training.TRAINERS, default=training.TRAINERS)
     add("--sides", type=int, nargs="+", default=[10_000, 20_000], help="of the paved scenes, in pixels")
     add("--networks", nargs="+", choices=ARCHITECTURES, default=["yolov7", "yolo-dcti"], metavar="NAME")
-    add("--commands", nargs="+", choices=commands.NAMES, default=commands.USUAL_NAMES, help="to time")
+    add("--commands", nargs="+", choices=commands.NAMES, default=commands.NAMES, help="to time")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part named {unknown.pop()}; choose from {', '.join(PARTS)}")
@@ -55,7 +56,7 @@ def parse_options() -> argparse.Namespace:
     if options.repeats < 1:
         parser.error("--repeats must be 1 or more")
     if options.no_rivals:
-        options.trainers = ["skyspot"]
+        options.trainers = [OURS]
     return options
 
 

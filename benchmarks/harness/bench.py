@@ -15,6 +15,7 @@ from skyspot.formats.dataset import Dataset
 from skyspot.formats.reading import read_dataset
 
 NWPU = "nwpu-vhr10"
+OURS = "skyspot"
 PHOTO_PX = 1000
 
 
@@ -27,13 +28,14 @@ class Bench:
         self.inputs.mkdir(parents=True, exist_ok=True)
         self.results = Results(self.out, PINS)
 
-    def run_folder(self, data: str, trainer: str, seed: int) -> Path:
-        return self.out / "runs" / f"{data}-{trainer}-{self.options.minutes:g}min-seed{seed}"
+    def run_folder(self, data: str, trainer: str, minutes: float, seed: int) -> Path:
+        return self.out / "runs" / f"{data}-{trainer}-{minutes:g}min-seed{seed}"
 
     @cached_property
     def model(self) -> Path:
         """A run that was trained on NWPU."""
-        return find_model(self.options.model or self.run_folder(NWPU, "skyspot", self.options.seeds[0])).path.resolve()
+        first = self.run_folder(NWPU, OURS, self.options.minutes, self.options.seeds[0])
+        return find_model(self.options.model or first).path.resolve()
 
     @cached_property
     def rivals(self) -> Rivals:

@@ -1,6 +1,6 @@
 """Every command as a whole process, and its Python call with the libraries already imported.
 
-Training gets a few steps, so its figures are those of its overhead.
+Training gets a few steps, so its figures are those of its overhead. `demo` trains by its own clock.
 """
 
 import multiprocessing
@@ -51,10 +51,13 @@ CASES = (
         "ablate few --study study.toml -o out/a --seeds 1 --epochs 0.3",
         "ablate('few', 'study.toml', 'out/a', seeds=1, epochs=0.3)",
     ),
+    (
+        "ablate nwpu --study study.toml -o out/a --seeds 1 --epochs 0.02",
+        "ablate('nwpu', 'study.toml', 'out/a', seeds=1, epochs=0.02)",
+    ),
     ("demo -o out/a", "demo('out/a')"),
 )
 NAMES = tuple(dict.fromkeys(command.split()[0] for command, _ in CASES))
-USUAL_NAMES = tuple(name for name in NAMES if name != "demo")  # which trains for a minute by its own clock
 FEW_IMAGES = 8
 LIBRARIES = ["skyspot.training.start", "timm", "geopandas", *(f"skyspot.api.{name}" for name in ("demo", "compare"))]
 

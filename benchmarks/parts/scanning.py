@@ -2,6 +2,9 @@
 
 The rivals' weights are untrained, so they find and merge nothing, which is their best case. Each of their settings runs
 once on the first scene. After that the fastest goes on, and each library's best has one run on every other scene.
+
+skyspot's default threshold cuts the curve that mAP50 measures. So the ratios are against its scan down to the merging
+floor, which takes longer and gives a time and a score from the same run.
 """
 
 import time
@@ -9,7 +12,7 @@ from collections import defaultdict
 
 import numpy as np
 import rasterio
-from harness.bench import NWPU, Bench
+from harness.bench import NWPU, OURS, Bench
 from harness.paving import BLOCK_PX, PavedScene
 from harness.rivals import YOLO26N, YOLO26N_INT8, YOLO26N_INT8_BATCHED
 from harness.timing import Usage, seconds_per_tile, usage_figures
@@ -22,7 +25,8 @@ from skyspot.inference.plan import SIDE_STEP_PX, plan_windows
 TABLE = "Scanning"
 SLICES = ("--slice", 1024, "--overlap", 0.2)  # shrunk to 640 px, the scale at which the rivals would train on NWPU
 SAHI, SUPERVISION = "scan_with_sahi.py", "scan_with_supervision.py"
-OURS, AS_INSTALLED = "skyspot", "SAHI as installed"
+AS_INSTALLED = "SAHI as installed"
+RACED = f"{OURS}, --min-score {MERGING_FLOOR}"
 SETTINGS = {
     AS_INSTALLED: (SAHI, YOLO26N),
     "SAHI, 8-bit": (SAHI, YOLO26N_INT8, "--slices-only"),
@@ -36,6 +40,12 @@ BARE_TILES = 8
 
 def run(bench: Bench) -> None:
     detector = skyspot.load(bench.model)  # which also fills the cache of compiled models
+    floor = detector.finder.scoring_floor
+    ours = {
+        OURS: (),
+        RACED: ("--min-score", MERGING_FLOOR),
+        f"{OURS}, --min-score {floor}": ("--min-score", floor),
+    }
     ranked: list[str] = []
     if not bench.options.no_rivals:
         bench.rivals.make_yolo26n(bench.as_yolo(NWPU))
@@ -43,24 +53,22 @@ def run(bench: Bench) -> None:
     for index, side in enumerate(bench.options.sides):
         scene = bench.paved(side)
         measure_floors(bench, scene, detector)
-        for floor in (detector.finder.scoring_floor, MERGING_FLOOR):  # the default threshold cuts the curve short
-            usage = scene.detect(bench.model, "--min-score", floor)
-            report(bench, scene, f"skyspot, --min-score {floor}", usage_figures([usage]) | {"mAP50": [scene.map50()]})
-        ranked = race(bench, scene, ranked, with_installed=index == 0)
+        ranked = race(bench, scene, ours, ranked, with_installed=index == 0)
 
 
-def race(bench: Bench, scene: PavedScene, rivals: list[str], with_installed: bool) -> list[str]:
+def race(bench: Bench, scene: PavedScene, ours: dict[str, tuple], rivals: list[str], with_installed: bool) -> list[str]:
     """Run the sides in turn. Returns each library's fastest setting."""
     runs: dict[str, list[Usage]] = defaultdict(list)
     going_on = rivals
     for _ in range(bench.options.repeats):
-        runs[OURS].append(scene.detect(bench.model))
-        report(bench, scene, OURS, usage_figures(runs[OURS]) | {"mAP50": [scene.map50()]})
+        for name, options in ours.items():
+            runs[name].append(scene.detect(bench.model, *options))
+            report(bench, scene, name, usage_figures(runs[name]) | {"mAP50": [scene.map50()]})
         for name in going_on:
             script, *arguments = SETTINGS[name]
             runs[name].append(bench.rivals.script(script, scene.path, *arguments, *SLICES, tuned=name != AS_INSTALLED))
         for name in rivals:
-            report(bench, scene, name, usage_figures(runs[name], runs[OURS]))
+            report(bench, scene, name, usage_figures(runs[name], runs[RACED]))
         rivals = sorted(rivals, key=lambda name: runs[name][0].seconds)
         going_on = [name for name in rivals if name == rivals[0] or (with_installed and name == AS_INSTALLED)]
     return list({SETTINGS[name][0]: name for name in reversed(rivals)}.values())

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import shapely
-from harness.bench import NWPU, Bench
+from harness.bench import NWPU, OURS, Bench
 from harness.timing import SKYSPOT, measure, usage_figures
 
 import skyspot
@@ -14,7 +14,8 @@ from skyspot.formats.trained_on import held_out
 
 VISDRONE, HIT_UAV, AIRBUS = "visdrone2019-det", "hit-uav", "airbus-aircraft"
 DATA_SETS = (NWPU, VISDRONE, HIT_UAV, AIRBUS)
-TRAINERS = ("skyspot", "ultralytics-tuned", "ultralytics-defaults")
+TUNED_RIVAL = "ultralytics-tuned"
+TRAINERS = (OURS, TUNED_RIVAL, "ultralytics-defaults")
 BY_SEED, OVER_SEEDS = "Training, by seed", "Training, over seeds"
 
 # In these samples a class of a few objects swings the mean, so they are also scored without such classes.
@@ -30,41 +31,46 @@ TUNED = {
     "warmup_epochs": 0.5,
     "warmup_bias_lr": 0,
     "scale": 0.3,
-    "flipud": 0.5,
     "close_mosaic": 0,
     "cache": "ram",
     "freeze": ["0.m.0", "0.m.1", "0.m.4"],  # the stem and the first stage
     "val": False,  # only at the end
     "max_det": 1000,
 }
-TUNED_SIZES = {NWPU: {"imgsz": 416, "batch": 8, "nbs": 8}, VISDRONE: {"imgsz": 800, "batch": 2, "nbs": 2}}
+TUNED_BY_DATA = {
+    NWPU: {"imgsz": 416, "batch": 8, "nbs": 8, "flipud": 0.5},
+    VISDRONE: {"imgsz": 800, "batch": 2, "nbs": 2},  # its views are oblique, so never upside down
+}
 
 Figures = dict[str, list[float]]
 
 
 def run(bench: Bench) -> None:
-    options = bench.options
-    for data in options.sets:
-        for trainer in options.trainers:
-            if trainer != "skyspot" and data not in TUNED_SIZES:
-                continue
-            labels = {"Data": data, "Minutes": f"{options.minutes:g}", "Trainer": trainer}
-            for seed in options.seeds:
-                folder = bench.run_folder(data, trainer, seed)
-                shutil.rmtree(folder, ignore_errors=True)
-                if trainer == "skyspot":
-                    figures = train_skyspot(bench, data, seed, folder)
-                else:
-                    figures = train_ultralytics(bench, data, seed, folder, tuned=trainer == "ultralytics-tuned")
-                bench.results.add(BY_SEED, labels | {"Seed": str(seed)}, figures)
-            seeds = [row["figures"] for row in bench.results.tables[BY_SEED] if labels.items() <= row["labels"].items()]
-            pooled = {name: [value for one in seeds for value in one[name]] for name in figures}
-            bench.results.add(OVER_SEEDS, labels, {"Seeds": [len(seeds)], **pooled})
+    for data in bench.options.sets:
+        for trainer in bench.options.trainers:
+            if trainer == OURS or data in TUNED_BY_DATA:
+                train(bench, data, trainer, bench.options.minutes)
 
 
-def train_skyspot(bench: Bench, data: str, seed: int, folder: Path) -> Figures:
+def train(bench: Bench, data: str, trainer: str, minutes: float) -> None:
+    """One run for each seed. The row over seeds also takes in those that an earlier command left in the results."""
+    labels = {"Data": data, "Minutes": f"{minutes:g}", "Trainer": trainer}
+    for seed in bench.options.seeds:
+        folder = bench.run_folder(data, trainer, minutes, seed)
+        shutil.rmtree(folder, ignore_errors=True)
+        if trainer == OURS:
+            figures = train_skyspot(bench, data, minutes, seed, folder)
+        else:
+            figures = train_ultralytics(bench, data, minutes, seed, folder, tuned=trainer == TUNED_RIVAL)
+        bench.results.add(BY_SEED, labels | {"Seed": str(seed)}, figures)
+    seeds = [row["figures"] for row in bench.results.tables[BY_SEED] if labels.items() <= row["labels"].items()]
+    pooled = {name: [value for one in seeds for value in one[name]] for name in figures}
+    bench.results.add(OVER_SEEDS, labels, {"Seeds": [len(seeds)], **pooled})
+
+
+def train_skyspot(bench: Bench, data: str, minutes: float, seed: int, folder: Path) -> Figures:
     source = bench.data / data
-    usage = measure(SKYSPOT, "train", source, "-o", folder, "--minutes", bench.options.minutes, "--seed", seed)
+    usage = measure(SKYSPOT, "train", source, "-o", folder, "--minutes", minutes, "--seed", seed)
     (folder / "train.log").write_text(usage.output, encoding="utf-8")
     figures = evaluate(source, folder, model=folder) | usage_figures([usage])
     detector = skyspot.load(folder)
@@ -76,11 +82,11 @@ def train_skyspot(bench: Bench, data: str, seed: int, folder: Path) -> Figures:
     return figures
 
 
-def train_ultralytics(bench: Bench, data: str, seed: int, folder: Path, tuned: bool) -> Figures:
-    """Its clock leaves out starting and the last validation, which skyspot's minutes include."""
-    settings = {"data": str(bench.as_yolo(data)), "time": bench.options.minutes / 60, "seed": seed, "plots": False}
+def train_ultralytics(bench: Bench, data: str, minutes: float, seed: int, folder: Path, tuned: bool) -> Figures:
+    """Its clock leaves out starting and the final validations, which skyspot's minutes include."""
+    settings = {"data": str(bench.as_yolo(data)), "time": minutes / 60, "seed": seed, "plots": False}
     if tuned:
-        settings |= TUNED | TUNED_SIZES[data]
+        settings |= TUNED | TUNED_BY_DATA[data]
     usage = bench.rivals.script("train_ultralytics.py", folder, json.dumps(settings), tuned=tuned)
     (folder / "train.log").write_text(usage.output, encoding="utf-8")
     figures = evaluate(bench.data / data, folder, detections=folder / "detections.csv") | usage_figures([usage])
