@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from skyspot.formats.classes import choose_classes, written_names
 from skyspot.formats.dataset import NOT_KEPT, Dataset, LabelledImage
 from skyspot.formats.sheet import Label, Sheet
 from skyspot.geometry import NO_CLASS, Detections, Flag, box_areas, boxes_around, clip_boxes
+from skyspot.geometry.detections import by_image
 from skyspot.geometry.polygons import crosses_itself, polygon_areas
 
 log = logging.getLogger(__name__)
@@ -91,13 +92,6 @@ def to_objects(sheet: Sheet) -> tuple[Detections, np.ndarray]:
         areas=np.where(areas > 0, areas, box_areas(boxes)),
     )
     return objects, points
-
-
-def by_image(objects: Detections, owners: np.ndarray, indices: Iterable[int]) -> dict[int, Detections]:
-    """Each image's objects, in the order in which they were written."""
-    order = np.argsort(owners, kind="stable")
-    objects, owners = objects[order], owners[order]
-    return {index: objects[slice(*owners.searchsorted([index, index + 1]))] for index in indices}
 
 
 def _on_its_ground(sheet: Sheet, image: LabelledImage) -> LabelledImage:

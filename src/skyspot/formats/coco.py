@@ -16,7 +16,16 @@ from skyspot.formats.folders import split_of_file
 from skyspot.formats.label_files import with_stems
 from skyspot.formats.names import ImageNames
 from skyspot.formats.sheet import Label, Sheet
-from skyspot.formats.text import BadLabel, box_from_size, is_set, numbers, read_json, with_rotation, write_lines
+from skyspot.formats.text import (
+    BadLabel,
+    as_text,
+    box_from_size,
+    is_set,
+    numbers,
+    read_json,
+    with_rotation,
+    write_lines,
+)
 from skyspot.geometry import NO_CLASS, Detections, Flag
 
 log = logging.getLogger(__name__)
@@ -41,7 +50,7 @@ def read(sheet: Sheet, sources: Sequence[Path]) -> None:
         images = _by_id(document, "images", "file_name", path)
         owners = _open_images(sheet, images, path, len(sources) > 1)
         for number, record in enumerate(_records(document, "annotations", path), 1):
-            place, key = f"{path}, annotation {number}", _id(record.get("image_id"))
+            place, key = f"{path}, annotation {number}", as_text(record.get("image_id"))
             if key in owners:
                 sheet.add(owners[key], place, _parse, record, classes, sheet.options.oriented)
             elif key in images:
@@ -146,11 +155,6 @@ def _open_images(sheet: Sheet, images: Mapping[str, Record], path: Path, one_of_
     return owners
 
 
-def _id(value: object) -> str:
-    """Tools write one id as 7, 7.0 or "7"."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-
-
 def _records(document: Any, key: str, path: Path) -> list[Record]:
     records = document.get(key) if isinstance(document, dict) else None
     if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
@@ -163,19 +167,19 @@ def _by_id(document: Any, key: str, needed: str, path: Path) -> dict[str, Record
     for number, record in enumerate(_records(document, key, path), 1):
         if record.get("id") is None or record.get(needed) in (None, ""):
             raise SkyspotError(f"{path}: entry {number} of `{key}` lacks its `id` or `{needed}`. Add it.")
-        if found.setdefault(_id(record["id"]), record)[needed] != record[needed]:
+        if found.setdefault(as_text(record["id"]), record)[needed] != record[needed]:
             raise SkyspotError(f"{path}: two of the `{key}` have the id {record['id']}. Give each its own.")
     return found
 
 
 def _image_name(record: Record, names: Mapping[str, str]) -> str:
     """Where the labels give images no ids, a result's id is its image's stem."""
-    key = _id(record.get("image_id"))
+    key = as_text(record.get("image_id"))
     return str(record.get("file_name") or (names.get(key, f"id {key}") if names else key))
 
 
 def _class_name(record: Record, classes: Mapping[str, str]) -> str:
-    return str(record.get("category_name") or classes.get(_id(record.get("category_id")), ""))
+    return str(record.get("category_name") or classes.get(as_text(record.get("category_id")), ""))
 
 
 def _parse(record: Record, classes: Mapping[str, str], oriented: bool) -> Label:

@@ -35,6 +35,7 @@ ANCHOR_COLUMNS = {
     "xmin ymin": "size", "left top": "size", "xcenter ycenter": "center", "centerx centery": "center",
     "cx cy": "center", "x y": "size",
 }  # fmt: skip
+LON_COLUMNS, LAT_COLUMNS = ("lon", "lng", "long", "longitude"), ("lat", "latitude")
 # The columns that can say where a label is, in order of preference, each with what its cells mean.
 GEOMETRIES = {
     tuple(names.split()): kind
@@ -44,11 +45,7 @@ GEOMETRIES = {
         ("bboxx bboxy bboxwidth bboxheight", "size"),
         *((name, "shape") for name in ("geometry", "wkt", "geom", "thegeom", "polygon")),
         ("x y", "points"),
-        *(
-            (f"{east} {north}", "degrees")
-            for east in ("lon", "lng", "long", "longitude")
-            for north in ("lat", "latitude")
-        ),
+        *((f"{east} {north}", "degrees") for east in LON_COLUMNS for north in LAT_COLUMNS),
     )
 }
 EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a little over one, or over a thousand

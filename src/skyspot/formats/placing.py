@@ -11,7 +11,7 @@ from pyproj import CRS
 from pyproj.exceptions import ProjError
 
 from skyspot.errors import SkyspotError
-from skyspot.formats.layers.ground import LON_LAT, crs_of, place_area, reproject_points
+from skyspot.formats.layers.ground import LON_LAT, beyond_degrees, crs_of, in_degrees, place_area, reproject_points
 from skyspot.formats.sheet import Sheet
 from skyspot.formats.table import Attributes, Table
 from skyspot.formats.tiling import WHOLE_SHARE
@@ -157,13 +157,13 @@ def only_finite(shapes: np.ndarray) -> np.ndarray:
 def guess_crs(shapes: np.ndarray, headers: Sequence[SceneHeader]) -> str | None:
     """For shapes that state no CRS: `IMAGERY_CRS` or `LON_LAT`, whichever puts some of them on a scene."""
     tree = shapely.STRtree(only_finite(shapes))
-    in_degrees = not _cannot_be_degrees(shapes, LON_LAT, imagery_placed=True)
+    may_be_degrees = not beyond_degrees(shapes).any()
     for header in headers:
-        if header.georeference is None or (header.georeference.crs.is_geographic and not in_degrees):
+        if header.georeference is None or (header.georeference.crs.is_geographic and not may_be_degrees):
             continue
         if len(tree.query(_footprint(header), "intersects")):
             return IMAGERY_CRS
-    on_earth = (header for header in headers if in_degrees and crs_of(header))
+    on_earth = (header for header in headers if may_be_degrees and crs_of(header))
     footprints = (place_area(shapely.box(0, 0, header.width, header.height), header, LON_LAT) for header in on_earth)
     return LON_LAT if any(len(tree.query(footprint, "intersects")) for footprint in footprints) else None
 
@@ -178,11 +178,10 @@ def _footprint(header: SceneHeader) -> shapely.Geometry:
 
 def _cannot_be_degrees(shapes: np.ndarray, crs: str, imagery_placed: bool) -> bool:
     """GeoJSON that states no CRS reads as longitude and latitude, whatever is in it."""
-    if not CRS(crs).is_geographic:
+    if not in_degrees(crs):
         return False
     bounds = shapely.bounds(shapes)
-    out_of_range = (np.abs(bounds) > (360, 90, 360, 90)).any()
-    return bool(out_of_range or (not imagery_placed and np.nanmedian(bounds[:, 2] - bounds[:, 0]) > 1))
+    return bool(beyond_degrees(shapes).any() or (not imagery_placed and np.nanmedian(bounds[:, 2] - bounds[:, 0]) > 1))
 
 
 def _claims(

@@ -9,7 +9,7 @@ import numpy as np
 from skyspot.errors import SkyspotError
 from skyspot.files import user_path
 from skyspot.formats import coco, csv_labels, dota, vector, visdrone
-from skyspot.formats.assembly import by_image, to_objects
+from skyspot.formats.assembly import to_objects
 from skyspot.formats.dataset import Dataset
 from skyspot.formats.folders import files_below
 from skyspot.formats.layout import file_format, text_format
@@ -18,6 +18,7 @@ from skyspot.formats.options import ReadOptions
 from skyspot.formats.sheet import Sheet
 from skyspot.formats.text import check_file, listed
 from skyspot.geometry import Detections, boxes_around
+from skyspot.geometry.detections import by_image
 from skyspot.geometry.polygons import crosses_itself
 
 log = logging.getLogger(__name__)

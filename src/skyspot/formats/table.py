@@ -56,6 +56,11 @@ class Table:
         return {plain(name): name for name in reversed(self.columns)}
 
 
+def announce_class_column(table: Table, column: str | None) -> None:
+    found = f"classes are from its column '{column}'" if column else "one class, for want of a column"
+    log.info(f"{table.path.name}: {found} (--class-column names another).")
+
+
 class Attributes:
     """All that a table says of each label, but for where it lies."""
 
@@ -80,10 +85,7 @@ class Attributes:
                 "If only a part was reviewed, name that part with --aoi."
             )
         if not sheet.scored and options.class_column is None:
-            found = (
-                f"classes are from its column '{class_column}'" if class_column else "one class, for want of a column"
-            )
-            log.info(f"{table.path.name}: {found} (--class-column names another).")
+            announce_class_column(table, class_column)
 
     def label(self, row: int, points: Sequence[float], flags: int = 0) -> Label:
         if self.scores is not None:

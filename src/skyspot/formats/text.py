@@ -116,6 +116,11 @@ def with_rotation(box: Sequence[float], degrees: object) -> Sequence[float]:
     return turned_corners((x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, math.radians(angle))
 
 
+def as_text(value: object) -> str:
+    """An id or a cell. Tools write one id as 7, 7.0 or "7", and a column of integers turns to floats at a blank."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
 def is_set(value: object) -> bool:
     """A flag as label files spell it: any number but zero, or a word."""
     word = str(value).strip().casefold()

@@ -14,7 +14,7 @@ from skyspot.formats.layers.table import DETECTIONS
 from skyspot.formats.placing import add_shapes
 from skyspot.formats.sheet import Sheet
 from skyspot.formats.table import Attributes, Table
-from skyspot.formats.text import check_file, listed, read_bytes, read_json
+from skyspot.formats.text import as_text, check_file, listed, read_bytes, read_json
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def read_layer(path: Path, layer: str | None = None) -> tuple[Table, np.ndarray,
         frame = pandas.concat([frame[~several], frame[several].explode()]).sort_index(kind="stable")
     fields = frame.drop(columns=frame.geometry.name)
     fields = fields.astype(object).where(fields.notna(), "")
-    columns = {str(name): list(map(_text, fields[name].tolist())) for name in fields}
+    columns = {str(name): list(map(as_text, fields[name].tolist())) for name in fields}
     table = Table(path, columns, [f"{path}, feature {number}" for number in frame.index])
     placed = frame.crs is not None and (frame.crs.is_geographic or frame.crs.is_projected)
     return table, np.asarray(frame.geometry.array), frame.crs.to_wkt() if placed else None
@@ -85,8 +85,3 @@ def _warn_of_dropped_features(path: Path, shapes_read: int) -> None:
                 f'{path}: features whose "type" is not "Feature", left out: {len(dropped):,} '
                 f"(numbers {listed(dropped, 3)}, counting from 0). Correct their type."
             )
-
-
-def _text(value: object) -> str:
-    """A column of integers comes as floats once it has a blank."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()

@@ -1,6 +1,6 @@
 """The one table of objects that readers, models, the scanner, scorers and writers all share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntFlag
 from typing import Any
 
@@ -131,6 +131,13 @@ class Detections:
 
     def _columns(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in Detections.__slots__}
+
+
+def by_image(objects: Detections, owners: np.ndarray, indices: Iterable[int]) -> dict[int, Detections]:
+    """The objects of each image in `indices`, in their order, given the (N,) image that owns each."""
+    order = np.argsort(owners, kind="stable")
+    objects, owners = objects[order], owners[order]
+    return {index: objects[slice(*owners.searchsorted([index, index + 1]))] for index in indices}
 
 
 def boxes_around(points: np.ndarray) -> np.ndarray:

@@ -33,17 +33,17 @@ class Neighbours:
         keys = keys[self._order]
         self._run_counts = bands(high) - bands(low) + 1
         self._first_runs = self._run_counts.cumsum() - self._run_counts
-        lefts = _ranges(bands(low), self._run_counts) * band_width
+        lefts = joined_ranges(bands(low), self._run_counts) * band_width
         self._starts = np.searchsorted(keys, lefts + low[:, 0].repeat(self._run_counts))
         self._lengths = np.searchsorted(keys, lefts + high[:, 0].repeat(self._run_counts), "right") - self._starts
         self.counts = np.add.reduceat(self._lengths, self._first_runs)
 
     def of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of indices: each of `rows`, and each of its neighbours."""
-        runs = _ranges(self._first_runs[rows], self._run_counts[rows])
-        return rows.repeat(self.counts[rows]), self._order[_ranges(self._starts[runs], self._lengths[runs])]
+        runs = joined_ranges(self._first_runs[rows], self._run_counts[rows])
+        return rows.repeat(self.counts[rows]), self._order[joined_ranges(self._starts[runs], self._lengths[runs])]
 
 
-def _ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+def joined_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """`range(start, start + length)` for each pair, end to end."""
     return (starts - lengths.cumsum() + lengths).repeat(lengths) + np.arange(lengths.sum())

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from skyspot.formats.assembly import by_image
+from skyspot.geometry.detections import by_image
 from skyspot.scoring.matching import Matcher
 from skyspot.scoring.scores import Scores
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skyspot.geometry import NO_CLASS, Detections, Flag, box_areas, intersections
+from skyspot.geometry.neighbours import joined_ranges
 from skyspot.geometry.polygons import polygon_areas, polygon_intersections
 from skyspot.scoring.protocols import Protocol
 
@@ -110,5 +111,4 @@ def _points_near_boxes(
 def _expand_ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For every integer in every range: which range, and the integer."""
     lengths = np.maximum(stops - starts, 0)
-    owner = np.repeat(np.arange(len(starts)), lengths)
-    return owner, np.arange(len(owner)) + (starts + lengths - lengths.cumsum())[owner]
+    return np.arange(len(starts)).repeat(lengths), joined_ranges(starts, lengths)

@@ -108,6 +108,11 @@ def in_degrees(crs: str) -> bool:
     return CRS(crs).is_geographic
 
 
+def beyond_degrees(shapes: np.ndarray) -> np.ndarray:
+    """(N,) whether each shape has a coordinate too large for a longitude or a latitude."""
+    return (np.abs(shapely.bounds(shapes)) > (360, 90, 360, 90)).any(axis=1)
+
+
 def _mended(area: shapely.Geometry, crs: str) -> shapely.MultiPolygon:
     """Valid polygons, cut in two where they cross the antimeridian."""
     points = shapely.get_coordinates(area)

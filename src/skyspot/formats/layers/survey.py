@@ -13,19 +13,19 @@ import shapely
 from pyproj import CRS
 
 from skyspot.errors import SkyspotError
-from skyspot.formats.csv_labels import CSV_SUFFIXES, GEOMETRIES, read_table
+from skyspot.formats.classes import ONLY_CLASS
+from skyspot.formats.csv_labels import CSV_SUFFIXES, GEOMETRIES, LAT_COLUMNS, LON_COLUMNS, read_table
 from skyspot.formats.layers import geopackage, scenes
 from skyspot.formats.layers.ground import LON_LAT, in_degrees, on_earth, reproject_area, reproject_points
 from skyspot.formats.layers.zones import check_degrees
 from skyspot.formats.names import plain
-from skyspot.formats.table import CLASS_COLUMNS, IMAGE_COLUMNS, SCORE_COLUMNS, Table
+from skyspot.formats.table import CLASS_COLUMNS, IMAGE_COLUMNS, SCORE_COLUMNS, Table, announce_class_column
 from skyspot.formats.text import BadLabel, listed, numbers
 from skyspot.formats.vector import read_layer
 from skyspot.geometry import Flag
 
 log = logging.getLogger(__name__)
 
-ONLY_CLASS = "object"
 UNCLASSED = "(no class)"
 
 
@@ -131,7 +131,7 @@ def rows_by_image(images: np.ndarray) -> dict[str, list[int]]:
 
 def _read_csv(path: Path) -> tuple[Table, np.ndarray, str | None]:
     table = read_table(path)
-    east, north = table.find(["lon", "lng", "long", "longitude"]), table.find(["lat", "latitude"])
+    east, north = table.find(LON_COLUMNS), table.find(LAT_COLUMNS)
     positions = np.column_stack([_numbers(table, east), _numbers(table, north)])
     points = shapely.points(positions)
     points[np.isnan(positions).any(axis=1)] = None
@@ -187,8 +187,7 @@ def _read_scenes(
 def _class_names(table: Table, class_column: str | None) -> list[str]:
     column = table.choose(CLASS_COLUMNS, class_column, "--class-column")
     if class_column is None and column != "class" and table.places:
-        found = f"classes are from its column '{column}'" if column else "one class, for want of a column"
-        log.info(f"{table.path.name}: {found} (--class-column names another).")
+        announce_class_column(table, column)
     return [_composed(name) or (UNCLASSED if column else ONLY_CLASS) for name in table.cells(column)]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 
 from skyspot.errors import SkyspotError
-from skyspot.formats.layers.ground import in_degrees, on_earth, reproject_area
+from skyspot.formats.layers.ground import beyond_degrees, in_degrees, on_earth, reproject_area
 from skyspot.formats.names import plain
 from skyspot.formats.table import Table
 from skyspot.formats.vector import read_layer
@@ -60,7 +60,7 @@ def read_areas(path: Path, layer: str | None = None) -> tuple[Table, list[shapel
 def check_degrees(table: Table, shapes: np.ndarray, crs: str) -> None:
     """Refuse metres or pixels that pass for degrees, as they do in a GeoJSON file that names no CRS."""
     if in_degrees(crs):
-        (wrong,) = (np.abs(shapely.bounds(shapes)) > (360, 90, 360, 90)).any(axis=1).nonzero()
+        (wrong,) = beyond_degrees(shapes).nonzero()
         if len(wrong):
             x, y = shapely.get_coordinates(shapes[wrong[0]])[0]
             raise SkyspotError(
