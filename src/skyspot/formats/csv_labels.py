@@ -12,13 +12,13 @@ import numpy as np
 import shapely
 
 from skyspot.errors import SkyspotError
+from skyspot.formats.columns import CLASS_COLUMNS, SCORE_COLUMNS, Attributes, Table
 from skyspot.formats.folders import split_of_file
 from skyspot.formats.layers.ground import LON_LAT
 from skyspot.formats.layers.spreadsheet import unguard
 from skyspot.formats.names import plain
 from skyspot.formats.placing import add_shapes, guess_crs
 from skyspot.formats.sheet import Label, Sheet
-from skyspot.formats.table import CLASS_COLUMNS, SCORE_COLUMNS, Attributes, Table
 from skyspot.formats.text import BadLabel, box_from_size, listed, numbers, read_start, read_text
 
 log = logging.getLogger(__name__)

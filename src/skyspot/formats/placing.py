@@ -11,9 +11,9 @@ from pyproj import CRS
 from pyproj.exceptions import ProjError
 
 from skyspot.errors import SkyspotError
+from skyspot.formats.columns import Attributes, Table
 from skyspot.formats.layers.ground import LON_LAT, beyond_degrees, crs_of, in_degrees, place_area, reproject_points
 from skyspot.formats.sheet import Sheet
-from skyspot.formats.table import Attributes, Table
 from skyspot.formats.tiling import WHOLE_SHARE
 from skyspot.geometry import Flag
 from skyspot.imagery import SceneHeader

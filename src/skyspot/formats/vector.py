@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from skyspot.errors import SkyspotError
+from skyspot.formats.columns import Attributes, Table
 from skyspot.formats.folders import split_of_file
 from skyspot.formats.layers import geopackage, scenes
 from skyspot.formats.layers.table import DETECTIONS
 from skyspot.formats.placing import add_shapes
 from skyspot.formats.sheet import Sheet
-from skyspot.formats.table import Attributes, Table
 from skyspot.formats.text import as_text, check_file, listed, read_bytes, read_json
 
 log = logging.getLogger(__name__)

@@ -14,12 +14,12 @@ from pyproj import CRS
 
 from skyspot.errors import SkyspotError
 from skyspot.formats.classes import ONLY_CLASS
+from skyspot.formats.columns import CLASS_COLUMNS, IMAGE_COLUMNS, SCORE_COLUMNS, Table, announce_class_column
 from skyspot.formats.csv_labels import CSV_SUFFIXES, GEOMETRIES, LAT_COLUMNS, LON_COLUMNS, read_table
 from skyspot.formats.layers import geopackage, scenes
 from skyspot.formats.layers.ground import LON_LAT, in_degrees, on_earth, reproject_area, reproject_points
 from skyspot.formats.layers.zones import check_degrees
 from skyspot.formats.names import plain
-from skyspot.formats.table import CLASS_COLUMNS, IMAGE_COLUMNS, SCORE_COLUMNS, Table, announce_class_column
 from skyspot.formats.text import BadLabel, listed, numbers
 from skyspot.formats.vector import read_layer
 from skyspot.geometry import Flag

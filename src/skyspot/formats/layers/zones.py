@@ -9,9 +9,9 @@ import numpy as np
 import shapely
 
 from skyspot.errors import SkyspotError
+from skyspot.formats.columns import Table
 from skyspot.formats.layers.ground import beyond_degrees, in_degrees, on_earth, reproject_area
 from skyspot.formats.names import plain
-from skyspot.formats.table import Table
 from skyspot.formats.vector import read_layer
 
 log = logging.getLogger(__name__)
