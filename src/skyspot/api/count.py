@@ -16,7 +16,7 @@ from skyspot.formats.layers import geopackage
 from skyspot.formats.layers.ground import reproject_area
 from skyspot.formats.layers.spreadsheet import write_rows
 from skyspot.formats.layers.survey import Survey, read_survey
-from skyspot.formats.layers.zones import Zone, read_areas, read_zones
+from skyspot.formats.layers.zones import Zone, read_polygons, read_zones
 from skyspot.formats.writing import refuse_input
 from skyspot.scoring.counts import Total, count_objects
 from skyspot.scoring.zone_tally import Count
@@ -121,7 +121,7 @@ def _confined(survey: Survey, zones: Sequence[Zone], aoi: str | Path | None) -> 
     if survey.crs is None:
         raise SkyspotError("--aoi: the layer has no coordinates on a map. Count without the option.")
     if aoi != "all":
-        _, areas, crs = read_areas(*geopackage.split_layer(Path(aoi)))
+        _, areas, crs = read_polygons(*geopackage.split_layer(Path(aoi)))
         return survey.within(shapely.union_all([reproject_area(area, crs, survey.crs) for area in areas]))
     if not zones:
         raise SkyspotError("--aoi all says that every zone was surveyed. Name the zones with --zones.")

@@ -11,7 +11,7 @@ import shapely
 from skyspot.errors import SkyspotError
 from skyspot.files import paths_among, user_path
 from skyspot.formats.layers.ground import crs_of
-from skyspot.formats.layers.table import Contents, to_wkb
+from skyspot.formats.layers.layer import Contents, to_wkb
 from skyspot.formats.writing import SceneReport, check_output, open_writer
 from skyspot.geometry import Detections
 from skyspot.imagery import SceneHeader, Source, open_scene

@@ -11,7 +11,7 @@ from skyspot.errors import SkyspotError
 from skyspot.formats.columns import Attributes, Table
 from skyspot.formats.folders import split_of_file
 from skyspot.formats.layers import geopackage, scenes
-from skyspot.formats.layers.table import DETECTIONS
+from skyspot.formats.layers.layer import DETECTIONS
 from skyspot.formats.placing import add_shapes
 from skyspot.formats.sheet import Sheet
 from skyspot.formats.text import as_text, check_file, listed, read_bytes, read_json

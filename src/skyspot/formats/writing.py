@@ -10,8 +10,8 @@ from skyspot.errors import SkyspotError
 from skyspot.files import DRAFT_PREFIX, refuse_existing, replacing
 from skyspot.formats.layers import csv_table, geojson, geopackage, label_files, scenes
 from skyspot.formats.layers.ground import crs_of
+from skyspot.formats.layers.layer import Contents, Layer, printable
 from skyspot.formats.layers.spool import SceneReport, Spool
-from skyspot.formats.layers.table import Contents, Layer, printable
 from skyspot.geometry import Detections
 from skyspot.imagery import SceneHeader
 

@@ -14,7 +14,7 @@ from matplotlib.patches import Patch, PathPatch, Rectangle
 from matplotlib.path import Path
 
 from skyspot.formats.layers.colors import CLASS_COLORS
-from skyspot.formats.layers.table import printable
+from skyspot.formats.layers.layer import printable
 from skyspot.geometry import Detections
 from skyspot.imagery import Scene, Tile, Window
 from skyspot.imagery.bands import RGB

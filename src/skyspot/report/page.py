@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from skyspot.errors import SkyspotError
 from skyspot.files import refuse_existing, refuse_unwritable, replacing, user_path
 from skyspot.formats.dataset import Fault
-from skyspot.formats.layers.table import printable
+from skyspot.formats.layers.layer import printable
 from skyspot.report.style import check_picture, save_picture
 from skyspot.table import Table
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 from pyproj import CRS
 
 from skyspot.errors import SkyspotError
+from skyspot.formats.layers.layer import TEXT_COLUMNS, Layer, printable, to_wkb
 from skyspot.formats.layers.spool import BATCH_ROWS
-from skyspot.formats.layers.table import TEXT_COLUMNS, Layer, printable, to_wkb
 
 SHAPEFILE_TEXT_BYTES = 254
 CUT_SHORT = "it was cut short"

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from skyspot.formats.layers.ground import LON_LAT, crs_of, place_objects
+from skyspot.formats.layers.layer import TEXT_COLUMNS, Columns, Layer
 from skyspot.formats.layers.spreadsheet import format_cell, read_rows, write_rows
-from skyspot.formats.layers.table import TEXT_COLUMNS, Columns, Layer
 from skyspot.geometry import Detections
 from skyspot.imagery import SceneHeader
 

@@ -10,7 +10,7 @@ from pyproj.exceptions import CRSError
 
 from skyspot.errors import SkyspotError
 from skyspot.formats.layers.ground import LON_LAT
-from skyspot.formats.layers.table import TEXT_COLUMNS, Layer
+from skyspot.formats.layers.layer import TEXT_COLUMNS, Layer
 
 POSITION = "[%.9f,%.9f]"  # to a tenth of a millimetre
 

@@ -18,7 +18,7 @@ from skyspot.errors import SkyspotError
 from skyspot.files import user_path
 from skyspot.formats.layers import geopackage_tables as tables
 from skyspot.formats.layers import qgis_style, scenes
-from skyspot.formats.layers.table import TEXT_COLUMNS, Layer, to_wkb
+from skyspot.formats.layers.layer import TEXT_COLUMNS, Layer, to_wkb
 from skyspot.geometry import boxes_around
 
 SQLITE_SIGNATURE = b"SQLite format 3\0"

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from skyspot.formats.dataset import LabelledImage
 from skyspot.formats.label_files import with_stems
-from skyspot.formats.layers.table import Layer
+from skyspot.formats.layers.layer import Layer
 from skyspot.geometry import Detections
 from skyspot.imagery import SceneHeader
 

@@ -4,7 +4,7 @@ import re
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from skyspot.formats.layers.colors import class_color
-from skyspot.formats.layers.table import Contents
+from skyspot.formats.layers.layer import Contents
 
 OTHER_COLOR = "#FFFFFF"
 NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")

@@ -7,8 +7,8 @@ from pathlib import Path
 import shapely
 
 from skyspot.formats.layers.ground import LON_LAT, area_km2, crs_of, place_area
+from skyspot.formats.layers.layer import Layer, printable
 from skyspot.formats.layers.spreadsheet import read_rows, write_rows
-from skyspot.formats.layers.table import Layer, printable
 
 LAYER_NAME = "scenes"
 COLUMNS = {

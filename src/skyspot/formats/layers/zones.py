@@ -27,7 +27,7 @@ class Zone:
 
 def read_zones(path: Path, layer: str | None = None, column: str | None = None) -> tuple[list[Zone], str]:
     """The zones, and their CRS. Polygons that share a value of `column` are one zone."""
-    table, areas, crs = read_areas(path, layer)
+    table, areas, crs = read_polygons(path, layer)
     name_column = table.choose((), column, "--zone-column") if column else _naming_column(table)
     if column is None:
         source = f"its column '{name_column}'" if name_column else "their order"
@@ -42,7 +42,7 @@ def read_zones(path: Path, layer: str | None = None, column: str | None = None) 
     return [Zone(name, shapely.union_all(pieces)) for name, pieces in parts.items()], crs
 
 
-def read_areas(path: Path, layer: str | None = None) -> tuple[Table, list[shapely.MultiPolygon], str]:
+def read_polygons(path: Path, layer: str | None = None) -> tuple[Table, list[shapely.MultiPolygon], str]:
     """A layer's attributes, its polygons made valid, and its CRS."""
     table, shapes, crs = read_layer(path, layer)
     if not len(shapes):
