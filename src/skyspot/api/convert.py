@@ -19,7 +19,7 @@ from skyspot.formats.options import CONVERT_FORMATS, ReadOptions
 from skyspot.formats.reading import read_dataset
 from skyspot.formats.text import write_lines
 from skyspot.formats.tiling import tiles_of
-from skyspot.formats.writing import check_output, open_writer, refuse_input
+from skyspot.formats.writing import FILE_MANAGER_NOTES, check_output, open_writer, refuse_input
 from skyspot.geometry import NO_CLASS, Flag
 from skyspot.imagery import Window, open_scene
 from skyspot.progress import Progress, silent
@@ -102,7 +102,7 @@ def _check_folder(out: Path, inputs: Sequence[Path]) -> None:
     refuse_input(out, inputs)
     if out.is_file() or out.is_symlink() or out.name in ("", ".."):
         raise SkyspotError(f"{out}: the data set is written as a folder of its own. Name a new one.")
-    others = (path.name for path in out.glob("*") if path.name not in WRITTEN_NAMES)
+    others = (path.name for path in out.glob("*") if path.name not in WRITTEN_NAMES | FILE_MANAGER_NOTES)
     if other := next(others, None):
         raise SkyspotError(f"{out} holds more than a data set ({other}), and would be replaced whole. Choose another.")
 
