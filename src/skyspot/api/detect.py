@@ -17,8 +17,8 @@ from skyspot.formats.writing import check_output, output_format
 from skyspot.imagery import Source, find_sources, open_scene
 from skyspot.inference.finder import Finder
 from skyspot.inference.passes import ONE_PASS, Passes
-from skyspot.inference.scan import Predict, gather, scan_rows
-from skyspot.inference.workers import finish_in_order
+from skyspot.inference.scan import Predict, gather, start_rows
+from skyspot.inference.workers import Workers, finish_in_order
 from skyspot.progress import Progress, silent
 from skyspot.spec.metadata import ModelInfo
 
@@ -184,8 +184,8 @@ def scan(
     with open_scene(source, bands=bands, gsd_m=gsd_m) as scene:
         header = scene.header
         (area,) = areas_to_scan(aoi, [header])
-        rows = scan_rows(scene, predict, tile_px, overlap_px, area=area)
-        objects, ground = gather(rows, header.name, progress)
+        rows = start_rows(scene, predict, tile_px, overlap_px, Workers(threads=0), area=area)
+        objects, ground = gather(finish_in_order(rows), header.name, progress)
     if classes is None:
         classes = [str(label) for label in range(objects.labels.max(initial=0) + 1)]
     unnamed = objects.labels[(objects.labels < 0) | (objects.labels >= len(classes))]

@@ -13,7 +13,7 @@ from skyspot.geometry import Detections, clip_boxes
 from skyspot.imagery import Raster, Tile, Window, valid_area
 from skyspot.inference.plan import plan_windows
 from skyspot.inference.seams import Seam, SeamMerger
-from skyspot.inference.workers import Pending, Workers, finish_in_order
+from skyspot.inference.workers import Pending, Workers
 from skyspot.progress import Progress
 
 Predict = Callable[[np.ndarray], Detections]
@@ -38,19 +38,6 @@ class Row:
     ground: shapely.Geometry
     seam: Seam
     fraction: float
-
-
-def scan_rows(
-    raster: Raster,
-    predict: Predict,
-    tile_px: int | None,
-    overlap_px: int,
-    *,
-    area: shapely.Geometry | None = None,
-    start: Seam | None = None,
-) -> Iterator[Row]:
-    """Scan on the caller's thread. See `start_rows`."""
-    return finish_in_order(start_rows(raster, predict, tile_px, overlap_px, Workers(0), area=area, start=start))
 
 
 def start_rows(
