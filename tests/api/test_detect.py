@@ -72,7 +72,7 @@ def test_a_tilde_is_the_home_folder(detector, tmp_path, monkeypatch):
     count("~/found.gpkg", out="~/counts.csv", aoi="~/area.gpkg")
     convert("~/a.tif", "~/set", "yolo", labels="~/saved.gpkg", aoi="~/area.gpkg")
     assert evaluate("~/a.tif", detections="~/found.gpkg", labels="~/saved.gpkg", aoi="all").scores.map50 == 1
-    written = {path.stem for path in (tmp_path / "home").iterdir()}
+    written = {path.stem for path in (tmp_path / "home").glob("[!.]*")}  # matplotlib may add hidden folders
     assert written == {"a", "area", "saved", "found", "view", "counts", "set"}
     with pytest.raises(SkyspotError, match="would replace the input"):
         detector.detect("~/view.png").plot(tmp_path / "home/view.png", overwrite=True)
