@@ -12,6 +12,10 @@ FEWEST_STEPS_PER_EPOCH = 40
 FEWEST_CROPS = 4  # in one process, for BatchNorm's sake
 
 
+def with_fitted_batch(sampler: Sampler, team: Team) -> Sampler:
+    return Sampler(sampler.store, sampler.recipe.model_copy(update={"batch": fit_batch(sampler, team)}), sampler.seed)
+
+
 def fit_batch(sampler: Sampler, team: Team) -> int:
     """The crops in a step, over all processes. `sampler` has the batch that suits one CPU."""
     per_device = 1.0

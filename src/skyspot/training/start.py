@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from skyspot.errors import SkyspotError
+from skyspot.files import user_path
 from skyspot.formats.splits import Splits
 from skyspot.nn.devices import device_name, is_out_of_memory
 from skyspot.nn.network import Network
@@ -25,7 +26,7 @@ from skyspot.training import plan
 from skyspot.training.budget import Budget
 from skyspot.training.checkpoint import RunRecord, load_checkpoint
 from skyspot.training.data import check_images, read_splits
-from skyspot.training.device_batch import check_batch, fit_batch
+from skyspot.training.device_batch import check_batch, with_fitted_batch
 from skyspot.training.job import Job
 from skyspot.training.learner import Learner
 from skyspot.training.process_settings import tuned_for_steps
@@ -73,22 +74,16 @@ def _start_run(job: Job, started: float, team: Team, resources: ExitStack) -> tu
     seed = job.seed or 0
     tensors, source = read_tensors(job.weights) if job.weights else ({}, None)
     job, architecture, recipe = resolve_job(job, source.architecture if source else None)
-    if source and source.architecture.oriented and not architecture.oriented:
-        logger.warning("%s finds oriented boxes. Without --oriented, this run learns upright ones.", job.weights)
-    if recipe.expects_weights and not source:
-        logger.warning(
-            "This recipe is the second of two stages, and the first is missing: its experiment began with a model "
-            "trained on %s. Give one with --weights. This run starts without.",
-            recipe.expects_weights,
-        )
+    _warn_of_start(job, architecture, recipe, source)
     earlier = source.trained_on if source else ()
     splits, trained_on = read_splits(job, recipe, earlier)
     profile = plan.plan_input(splits.train, recipe, job.options)
     store = resources.enter_context(Store(splits.train, profile, job.options, recipe.cache_mb))
     check_images(splits, store, job)
-    given_batch, recipe = recipe.batch, plan.plan_recipe(recipe, splits.train, profile, store.targets)
-    recipe = recipe.model_copy(update={"batch": given_batch or fit_batch(Sampler(store, recipe, seed), team)})
-    sampler = Sampler(store, recipe, seed)
+    sampler = Sampler(store, plan.plan_recipe(recipe, splits.train, profile, store.targets), seed)
+    if not recipe.batch:
+        sampler = with_fitted_batch(sampler, team)
+    recipe = sampler.recipe
     if not source and "strides_px" not in {*job.settings, *(read_recipe(job.recipe) if job.recipe else ())}:
         architecture = plan.plan_strides(architecture, store.targets)
     architecture = plan.plan_anchors(architecture, recipe, store.targets, source.architecture if source else None)
@@ -107,12 +102,7 @@ def _start_run(job: Job, started: float, team: Team, resources: ExitStack) -> tu
     )
 
     torch.manual_seed(seed)
-    network = Network(info.architecture, len(info.classes), info.bands)
-    inherited = source is not None and source.architecture.backbone == architecture.backbone
-    if not inherited and recipe.backbone_weights != "random":
-        network.load_pretrained(Path(recipe.backbone_weights) if recipe.backbone_weights else None)
-    if source:
-        logger.info("%s", transfer_weights(network, info.classes, tensors, source.classes, source.architecture))
+    network = _first_network(info, recipe, tensors, source)
     pretrained = architecture.has_timm_backbone and recipe.backbone_weights != "random"
 
     if job.steps:
@@ -136,12 +126,35 @@ def _start_run(job: Job, started: float, team: Team, resources: ExitStack) -> tu
     return record, Learner(network, recipe, team, pretrained), budget
 
 
+def _warn_of_start(job: Job, architecture: Architecture, recipe: Recipe, source: ModelInfo | None) -> None:
+    if source and source.architecture.oriented and not architecture.oriented:
+        logger.warning("%s finds oriented boxes. Without --oriented, this run learns upright ones.", job.weights)
+    if recipe.expects_weights and not source:
+        logger.warning(
+            "This recipe is the second of two stages, and the first is missing: its experiment began with a model "
+            "trained on %s. Give one with --weights. This run starts without.",
+            recipe.expects_weights,
+        )
+
+
+def _first_network(
+    info: ModelInfo, recipe: Recipe, tensors: dict[str, torch.Tensor], source: ModelInfo | None
+) -> Network:
+    """With the `tensors` of the model `source` where they fit, and ImageNet's in a backbone that it lacks."""
+    network = Network(info.architecture, len(info.classes), info.bands)
+    inherited = source is not None and source.architecture.backbone == info.architecture.backbone
+    if not inherited and recipe.backbone_weights != "random":
+        network.load_pretrained(user_path(recipe.backbone_weights) if recipe.backbone_weights else None)
+    if source:
+        logger.info("%s", transfer_weights(network, info.classes, tensors, source.classes, source.architecture))
+    return network
+
+
 def _resume_run(
     job: Job, folder: Path, started: float, team: Team, resources: ExitStack
 ) -> tuple[RunRecord, Learner, Budget]:
     """The run in `folder`, at its last checkpoint. Of its settings, only the length may change."""
     tensors, record = load_checkpoint(folder)
-    job = _oriented(job) if record.settings.info.architecture.oriented else job
     _refuse_changed_settings(job, record.settings, folder)
     learner, sampler, splits = _reopen(job, folder, tensors, record.settings, team, resources)
     _change_length(record, job, learner.step, sampler.steps_per_epoch, folder)
@@ -202,6 +215,8 @@ def _refuse_changed_settings(job: Job, settings: RunSettings, folder: Path) -> N
     _, architecture, recipe = resolve_job(job, settings.info.architecture)
     resolved = architecture.model_dump() | recipe.model_dump()
     implied = {*architecture.model_dump(), *recipe.model_dump(exclude_defaults=True)} - {*CHOSEN_FROM_DATA}
+    if not architecture.oriented:
+        implied.remove("oriented")  # a run keeps its angles without the flag
     asked = {key: resolved[key] for key in (*implied, *job.settings) if resolved[key] is not None}
     asked |= {"bands": job.options.bands and tuple(job.options.bands), "gsd_m": job.options.gsd_m}
     asked |= {} if job.seed is None else {"seed": job.seed}
