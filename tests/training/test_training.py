@@ -124,19 +124,19 @@ def test_false_alarms_reach_the_crops_and_outlast_a_resume(data, tmp_path, monke
 
 def test_a_run_killed_twice_once_while_saving_resumes_from_whole_checkpoints(data, tmp_path):
     script = """
-import os, sys
+import os, pathlib, sys
 from skyspot.cli.app import main
-from skyspot.training import checkpoint, run
+from skyspot.training import run
 run.CHECKPOINT_EVERY_S = 0
-save, saves, torn = checkpoint.save_file, [], sys.argv.pop(1) == "torn"
-def save_then_die(tensors, path, metadata):
-    saves.append(path)
-    if len(saves) < 3:
-        return save(tensors, path, metadata)
+save, saves, torn = pathlib.Path.write_bytes, [], sys.argv.pop(1) == "torn"
+def save_then_die(path, content):
+    saves.append(path.name)
+    if saves.count("state.safetensors") < 3:
+        return save(path, content)
     if torn:
-        path.write_bytes(b"half a file")
+        save(path, content[:1000])
     os._exit(9)
-checkpoint.save_file = save_then_die
+pathlib.Path.write_bytes = save_then_die
 main()
 """
     command = ["train", data, "-o", tmp_path / "killed", "--epochs=3", "--resume", *as_flags(QUICK)]

@@ -1,5 +1,6 @@
 """A network's weights on disk: tensors and JSON in a safetensors file, never a pickle."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -14,10 +15,15 @@ from skyspot.spec.metadata import METADATA_KEY, ModelInfo, damaged_model, parse_
 
 def save_weights(network: Network, info: ModelInfo, path: Path) -> None:
     """Store a network as it trains, unfused, so that training can start from it again."""
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
     text = info.model_copy(update={"precision": "float32"}).model_dump_json()
+    write_safetensors(network.state_dict(), {METADATA_KEY: text}, path)
+
+
+def write_safetensors(tensors: Mapping[str, torch.Tensor], metadata: dict[str, str], path: Path) -> None:
+    # The library's `save_file` makes a file that only its owner may read, and raises no `OSError` on a full disk.
+    content = save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, metadata)
     with replacing(path) as draft:
-        draft.write_bytes(save(tensors, metadata={METADATA_KEY: text}))
+        draft.write_bytes(content)
 
 
 def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], ModelInfo]:

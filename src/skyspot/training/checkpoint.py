@@ -2,21 +2,23 @@
 
 import csv
 import json
+import logging
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
-from safetensors.torch import save_file
 from torch import Tensor
 
 from skyspot.errors import SkyspotError
 from skyspot.files import DRAFT_PREFIX, replacing
-from skyspot.nn.weights import read_safetensors
+from skyspot.nn.weights import read_safetensors, write_safetensors
 from skyspot.spec import run_folder
 from skyspot.spec.metadata import parse_info
 from skyspot.spec.settings import FalseAlarm, RunSettings
+
+logger = logging.getLogger(__name__)
 
 INFO_KEY, RECORD_KEY = "skyspot-info", "skyspot-run"
 SET_ELSEWHERE = {"trained_on", "min_score", "precision", "size"}  # no settings; the model files hold them
@@ -39,18 +41,27 @@ class RunRecord(BaseModel):
 def save_checkpoint(folder: Path, tensors: Mapping[str, Tensor], record: RunRecord) -> None:
     """The state is one file, replaced whole. The settings and history beside it are copies for people to read."""
     metadata = {INFO_KEY: record.settings.info.model_dump_json(), RECORD_KEY: record.model_dump_json()}
-    with replacing(folder / run_folder.STATE) as draft:
-        save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, draft, metadata)
+    write_safetensors(tensors, metadata, folder / run_folder.STATE)
     save_readable(folder, record)
 
 
 def save_readable(folder: Path, record: RunRecord) -> None:
     with replacing(folder / run_folder.SETTINGS) as draft:
         draft.write_text(record.settings.model_dump_json(indent=2, exclude={"info": SET_ELSEWHERE}), encoding="utf-8")
-    with replacing(folder / run_folder.HISTORY) as draft, draft.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in record.history for key in row)))
-        writer.writeheader()
-        writer.writerows(record.history)
+    path = folder / run_folder.HISTORY
+    try:
+        with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, list(dict.fromkeys(key for row in record.history for key in row)))
+            writer.writeheader()
+            writer.writerows(record.history)
+    except SkyspotError as error:
+        if not isinstance(error.__cause__, PermissionError):  # on Windows, a spreadsheet locks the file that it shows
+            raise
+        logger.warning(
+            "%s is open in another program, so it is out of date. Close it: the next checkpoint, or --resume, "
+            "writes all its rows.",
+            path,
+        )
 
 
 def save_scores(folder: Path, scores: Mapping[str, object]) -> None:
