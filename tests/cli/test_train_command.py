@@ -9,6 +9,7 @@ from toy_data import QUICK, as_flags, write_squares
 
 import skyspot
 from skyspot.cli.app import main
+from skyspot.nn.devices import pick_device
 from skyspot.spec.settings import Length
 
 
@@ -30,6 +31,24 @@ def train(tmp_path, monkeypatch, capsys):
 def test_json_is_all_that_is_on_standard_output(train):
     status, out, _ = train("data", "--epochs=1", "--json")
     assert (status, json.loads(out)["steps"], json.loads(out)["split"]) == (0, 4, "val")
+
+
+def test_a_run_goes_to_the_home_folder_past_a_locked_history_and_an_unusable_gpu(train, monkeypatch, tmp_path):
+    def replace_unless_locked(draft, path):
+        if path.name == "history.csv" and path.exists():
+            raise PermissionError(13, "Access is denied")  # as Windows answers while a spreadsheet shows the file
+        return replace(draft, path)
+
+    replace, run = Path.replace, tmp_path / "home" / "run"
+    monkeypatch.setattr(Path, "replace", replace_unless_locked)
+    monkeypatch.setattr("skyspot.api.models._gpu_present", lambda: True)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(run.parent))
+    status, _, notices = train("data", "--epochs=1", "-o", "~/run")
+    assert status == 0
+    assert "open in another program" in notices
+    assert ("cannot use it" in notices) == (pick_device().type == "cpu")
+    assert (run / "state.safetensors").stat().st_mode == (run / "scores.json").stat().st_mode
 
 
 def cut_short(path):

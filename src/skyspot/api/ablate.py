@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from skyspot.api.describe import describe
-from skyspot.api.train import make_job
+from skyspot.api.train import make_job, note_unusable_gpu
 from skyspot.errors import SkyspotError, needs_train_extra
-from skyspot.files import replacing
+from skyspot.files import replacing, user_path
 from skyspot.progress import Progress, silent
 from skyspot.report.ablation import Variant, markdown, write_csv
 from skyspot.spec.run_folder import read_scores
@@ -37,13 +37,14 @@ def ablate(
         training: Other arguments of `train`. `minutes` is the first baseline run's time; every other run gets as
             many steps as that one took.
     """
-    folder, plan = Path(out), read_study(study)
+    folder, plan = user_path(out), read_study(study)
     tables = {name: plan.variants(name) for name in ([table] if table else plan.tables)}
     if seeds < 1:
         raise SkyspotError(f"--seeds is {seeds}. Give 1 or more; 3 show a spread.")
     job = make_job(data, model=model or plan.model, **training)
     with needs_train_extra("An ablation"):
         from skyspot.training.ablation import run_study
+    note_unusable_gpu(job)
 
     rows = [(name, row) for name, variants in tables.items() for row in variants]
     runs = run_study(job, [tables[name][row] for name, row in rows], seeds, folder, resume, overwrite, progress)

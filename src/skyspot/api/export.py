@@ -5,7 +5,7 @@ from pathlib import Path
 
 from skyspot.api.models import find_model
 from skyspot.errors import SkyspotError, needs_train_extra
-from skyspot.files import refuse_existing, replacing
+from skyspot.files import refuse_existing, replacing, user_path
 from skyspot.inference.onnx_file import read_onnx
 from skyspot.spec.metadata import ModelInfo
 
@@ -16,9 +16,9 @@ def export(model: str | Path, out: str | Path, *, overwrite: bool = False) -> Mo
     """Write `model` to the `.onnx` file `out`, and return the metadata that travels inside it.
 
     A finished run gives the export that training validated, which is usually 8-bit. Weights, whether a `.safetensors`
-    file or an interrupted run, give a float32 export that is checked against PyTorch.
+    file or a run that was killed, give a float32 export that is checked against PyTorch.
     """
-    files, out = find_model(model), Path(out).expanduser()
+    files, out = find_model(model), user_path(out)
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise SkyspotError(f"{out}: a model is exported to one ONNX file. Give a file name that ends in .onnx.")
     if files.export and out.exists() and out.samefile(files.export):

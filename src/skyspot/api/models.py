@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from skyspot.errors import SkyspotError, needs_train_extra
+from skyspot.files import user_path
 from skyspot.inference.runtime import Runtime
 from skyspot.spec import run_folder
 from skyspot.spec.metadata import ModelInfo
@@ -39,7 +40,7 @@ class ModelFiles:
 
 def find_model(model: str | Path) -> ModelFiles:
     """Find a model's files by their names, opening none of them."""
-    path = Path(model).expanduser()
+    path = user_path(model)
     try:
         if path.is_dir():
             return _find_in_run(path)
@@ -62,7 +63,7 @@ def find_model(model: str | Path) -> ModelFiles:
 
 def is_model(source: str | Path) -> bool:
     """Whether a path stands for a model, even a faulty or absent one, and not for a file or folder of results."""
-    path = Path(source).expanduser()
+    path = user_path(source)
     if path.is_dir():
         return any((path / name).exists() for name in run_folder.ALL_FILES)
     return path.suffix.lower() in ("", ".onnx", ".safetensors", *_PICKLE_SUFFIXES)

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from skyspot.api.detect import Detector, load
-from skyspot.api.models import find_model
+from skyspot.api.models import best_device, find_model
 from skyspot.errors import needs_train_extra
+from skyspot.files import user_path
 from skyspot.formats.options import ReadOptions
 from skyspot.progress import Progress, silent
 from skyspot.training.job import Job, check_run_folder
@@ -55,7 +56,7 @@ def train(
     started = started or time.monotonic()
     network: dict[str, Any] = {"model": model, "recipe": recipe, "settings": settings, "weights": weights}
     job = make_job(data, minutes=minutes, epochs=epochs, val=val, seed=seed, device=device, **network, **read)
-    out = Path(out).expanduser()
+    out = user_path(out)
     run_training(job, out, resume=resume, overwrite=overwrite, progress=progress, started=started)
     from skyspot.training.team import device_for
 
@@ -72,9 +73,16 @@ def make_job(
     return Job(data=data, options=ReadOptions(**read), weights=file, settings=settings or {}, **options)
 
 
+def note_unusable_gpu(job: Job) -> None:
+    """Say so if training falls to the CPU only for want of another build of PyTorch."""
+    if job.device is None and find_place().leads:
+        best_device()
+
+
 def run_training(job: Job, folder: Path, *, resume: bool, overwrite: bool, progress: Progress, started: float) -> None:
     """`train`, without opening the finished model."""
     resume = find_place().leads and check_run_folder(folder, resume=resume, overwrite=overwrite)
     with needs_train_extra("Training"):
         from skyspot.training.start import run_job
+    note_unusable_gpu(job)
     run_job(job, folder, resume=resume, overwrite=overwrite, started=started, progress=progress)

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from skyspot.cli.console import print_json
 from skyspot.cli.options import Json, Overwrite
+from skyspot.files import user_path
 
 
 def export(
@@ -22,7 +23,7 @@ def export(
     from skyspot.api import export as api
 
     info = api.export(model, out, overwrite=overwrite)
-    size = out.expanduser().stat().st_size
+    size = user_path(out).stat().st_size
     if as_json:
         print_json({"path": str(out), "precision": info.precision, "bytes": size, "classes": info.classes})
     else:

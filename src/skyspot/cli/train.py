@@ -10,6 +10,7 @@ from skyspot.cli import options
 from skyspot.cli.console import print_json, progress_bar
 from skyspot.cli.data_options import Data
 from skyspot.cli.train_options import Training, with_training_options
+from skyspot.files import user_path
 from skyspot.progress import silent
 from skyspot.spec.run_folder import PAGE, read_scores
 
@@ -31,7 +32,7 @@ def train(
     from skyspot.api.train import make_job, run_training
     from skyspot.training.launch import OtherProcessFailed, find_place
 
-    job = make_job(data, minutes=minutes, **training)
+    job, out = make_job(data, minutes=minutes, **training), user_path(out)
     if not find_place().leads:
         try:
             return run_training(job, out, resume=resume, overwrite=overwrite, progress=silent, started=started)
