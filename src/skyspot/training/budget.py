@@ -120,11 +120,11 @@ class Budget:
 
     def reserve(self) -> None:
         """Keep back the time that the end of the run needs, by the latest validation's."""
-        float_s = TIMING_MARGIN * self.validate.expected_s
-        end_s = float_s + EXPORTS_TO_SHIP * self.export_s
+        float_s = self.validate.expected_s
+        end_s = TIMING_MARGIN * float_s + EXPORTS_TO_SHIP * self.export_s
         if self.recipe.keep == "best":  # the last weights are validated, and then the best
             end_s += self._opening_s + float_s
-        if self.recipe.quantize:  # 8 bits are validated on the CPU, whatever trained them
+        if self.recipe.quantize:  # 8 bits are validated on the CPU, whatever trained them; their speed is their margin
             end_s += EXPORTS_TO_QUANTIZE * self.export_s + max(float_s, self._on_cpu_s(self.validate.dataset))
         self.clock.reserve_s = end_s + self._report_s + SPARE_S
 

@@ -75,7 +75,7 @@ def runtime_for(network: Network, export: Path, device: torch.device) -> Runtime
 
 
 def runtime_midway(network: Network, info: ModelInfo, device: torch.device) -> Runtime:
-    """`runtime_for` a network that has no export yet. On large tiles, an export takes half of PyTorch's time."""
+    """`runtime_for` a network that has no export yet. PyTorch's time on a CPU says little of the export's."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "midway.onnx")
         if device.type == "cpu":
