@@ -18,11 +18,11 @@ def mean_fit(sizes, architecture):
 
 def test_anchors_out_of_reach_are_refitted_in_order_of_area_and_reproducibly():
     sizes = sizes_around(4)
-    fitted = fit_anchors(sizes, TINY, seed=1)
+    fitted = fit_anchors(sizes, TINY)
     areas = [width * height for width, height in fitted.anchors]
     assert areas == sorted(areas)
     assert mean_fit(sizes, fitted) > 0.8
-    assert fitted == fit_anchors(sizes, TINY, seed=1)
+    assert fitted == fit_anchors(sizes, TINY)
 
 
 def test_anchors_within_reach_stay_unless_forced():

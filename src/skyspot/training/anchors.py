@@ -24,7 +24,7 @@ def anchor_fit(sizes: Tensor, anchors: Tensor) -> Tensor:
     return torch.minimum(ratio, 1 / ratio).amin(2)
 
 
-def fit_anchors(sizes_px: np.ndarray, architecture: Architecture, seed: int = 0, force: bool = False) -> Architecture:
+def fit_anchors(sizes_px: np.ndarray, architecture: Architecture, force: bool = False) -> Architecture:
     """The architecture with anchors that suit these objects. An anchor-free one comes back as it is.
 
     Args:
@@ -38,7 +38,7 @@ def fit_anchors(sizes_px: np.ndarray, architecture: Architecture, seed: int = 0,
     large_enough = sizes[sizes.max(1) >= LEAST_SIDE_PX]
     verb = "Kept"
     if (force or _recall(fit) < GOOD_RECALL) and len(large_enough):
-        anchors = _search(large_enough, len(architecture.anchors_px), np.random.default_rng(seed))
+        anchors = _search(large_enough, len(architecture.anchors_px), np.random.default_rng(0))
         new_fit = _best_fit(sizes, anchors)
         if _recall(new_fit) > _recall(fit) or (force and _fitness(new_fit) > _fitness(fit)):
             architecture, fit, verb = architecture.changed({"anchors": anchors.tolist()}), new_fit, "Fitted"
