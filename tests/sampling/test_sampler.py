@@ -12,7 +12,7 @@ from skyspot.formats.options import ReadOptions
 from skyspot.geometry import NO_CLASS, Detections, Flag
 from skyspot.imagery import Tile, Window
 from skyspot.sampling.sampler import Sampler
-from skyspot.sampling.store import Store
+from skyspot.sampling.store import Store, open_image
 from skyspot.sampling.warp import draw_distortion, warp
 from skyspot.spec.recipe import Recipe
 from skyspot.spec.settings import FalseAlarm
@@ -177,3 +177,19 @@ def test_an_object_far_larger_than_a_crop_is_still_learnt(tmp_path):
     huge = [[20, 20, 380, 380]]
     crops = sampler_of(tmp_path, painted(huge), Detections(huge), crop_px=64, object_share=1).batch(0)
     assert all(len(crop.objects) == 1 for crop in crops)
+
+
+def test_an_object_carries_the_share_of_it_that_shows():
+    tile, objects = Tile(painted(), None, Window(0, 0, 400, 400)), Detections([[10, 10, 30, 30], [49, 40, 69, 60]])
+    crop = warp(tile, objects, "", np.eye(2), np.array([32, 32]), np.array([64, 64]), 64)
+    assert crop.objects.scores.tolist() == [1, 0.75]
+
+
+def test_the_tiles_of_one_file_share_its_opening(tmp_path, monkeypatch):
+    whole = sampler_of(tmp_path, painted(), Detections(BOXES)).store
+    tiles = tuple(whole.images[0].within(shapely.box(x, 0, x + 100, 400)) for x in (0, 100, 200, 300))
+    opened = []
+    monkeypatch.setattr("skyspot.sampling.store.open_image", lambda *given: opened.append(given) or open_image(*given))
+    with Store(Dataset(("a", "b"), tiles, "csv"), whole.profile, ReadOptions(), cache_mb=10) as store:
+        assert all(store.fill())
+    assert len(opened) == 1

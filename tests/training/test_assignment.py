@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -135,3 +136,25 @@ def test_task_aligned_slots_are_matched_once_and_never_to_padding(seed, objects)
     assert len({pair[:2] for pair in as_set(matches)}) == len(quality)
     assert (targets.labels[matches.images, matches.objects] >= 0).all()
     assert ((quality >= 0) & (quality <= 1)).all()
+
+
+@pytest.mark.parametrize(("side", "finest"), [(39, 8), (41, 16), (79, 16), (81, 32), (250, 32)])
+def test_a_level_leaves_large_objects_to_the_coarser_ones(side, finest):
+    raw = make_raw(ANCHOR_FREE, height=256, width=256, spread=0)
+    box = [128 - side / 2] * 2 + [128 + side / 2] * 2
+    raw.classes.detach()[0] -= 20 * raw.slots.strides  # the finer levels are far surer
+    matches, _ = assign_task_aligned(raw, raw.boxes(), make_targets(raw, box, [[0]]))
+    assert raw.slots.strides[matches.slots].min() == finest
+
+
+def test_a_long_object_too_thin_to_hold_a_cells_centre_is_still_learnt():
+    raw = make_raw(ANCHOR_FREE, height=256, width=256, spread=0)
+    matches, _ = assign_task_aligned(raw, raw.boxes(), make_targets(raw, [0, 123, 256, 133], [[0]]))
+    assert set(raw.slots.centres[matches.slots, 1].tolist()) == {120, 136}
+
+
+def test_a_cut_object_learns_its_visible_share_of_a_whole_ones_score():
+    raw = make_raw(ANCHOR_FREE, spread=0)
+    whole = make_targets(raw, [0, 0, 48, 48], [[0]])
+    _, cut = assign_task_aligned(raw, raw.boxes(), replace(whole, visible=torch.tensor([[0.6]])))
+    assert cut == pytest.approx(0.6 * assign_task_aligned(raw, raw.boxes(), whole)[1])

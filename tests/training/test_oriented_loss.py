@@ -80,9 +80,9 @@ def test_descending_the_loss_finds_the_rectangle(shape):
 
 def test_only_cells_inside_the_turned_box_are_matched():
     raw = oriented_raw()
-    matches, _ = assign_task_aligned(raw, raw.boxes(), one_object(raw, 60, 8, 45))
+    matches, _ = assign_task_aligned(raw, raw.boxes(), one_object(raw, 60, 16, 45))  # no thinner than two cells
     x, y = (raw.slots.centres[matches.slots] - torch.tensor([31.3, 33.4])).T
-    assert len(x) and ((y - x).abs() / 2**0.5 < 4).all()
+    assert len(x) and ((y - x).abs() / 2**0.5 < 8).all()
 
 
 def test_upright_objects_cost_what_they_cost_an_upright_network(monkeypatch):

@@ -14,7 +14,7 @@ class Crop:
     """
     Attributes:
         pixels: (H, W, bands) levels, uint8 or float32.
-        objects: What to learn, in the crop's pixels.
+        objects: What to learn, in the crop's pixels. Each one's score is the share of it that shows.
         background: (H, W) bool; False where the lack of an object must not be learnt.
         images: The names of the images that it shows.
     """

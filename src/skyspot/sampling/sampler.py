@@ -82,11 +82,11 @@ class Sampler:
         return _Spot(index, np.tile(points[first], 2))
 
     def _cut(self, spot: _Spot, size: np.ndarray, rng: np.random.Generator) -> Crop:
-        distortion = draw_distortion(self.recipe, rng, oriented=self.store.targets.corners is not None)
+        oriented = self.store.targets.corners is not None
+        distortion = draw_distortion(self.recipe, rng, oriented)
         reach = np.abs(np.linalg.inv(distortion)) @ size / 2  # from the crop's centre to its edges, in the image
         # Kept within its `reach`, a crop at any angle would often miss its object, and never show the image's corners.
-        turned = self.store.targets.corners is not None
-        inner = size / 2 / np.sqrt(abs(np.linalg.det(distortion))) if turned else reach
+        inner = size / 2 / np.sqrt(abs(np.linalg.det(distortion))) if oriented else reach
         start, end = spot.box.reshape(2, 2)
         room = (size / 2 - np.abs(distortion) @ (end - start) / 2).clip(min=0)  # in the crop
         center = (start + end) / 2 + np.linalg.solve(distortion, rng.uniform(-room, room))

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class Store(ExitStack):
         self.images, self.profile, self._options = dataset.images, profile, options
         self._room_bytes = cache_mb * 2**20
         self._cached: dict[int, Tile] = {}
-        self._open: OrderedDict[int, tuple[Scene, View]] = OrderedDict()
+        self._open: OrderedDict[Path, tuple[Scene, View]] = OrderedDict()
         self.callback(self._close_files, keep=0)
 
         frames = np.array([(*view.scale, view.width, view.height) for view in map(self._view, range(len(self.images)))])
@@ -90,7 +91,7 @@ class Store(ExitStack):
             return None
         self._room_bytes -= size_bytes
         self._cached[index] = self._read_labelled(index, Window(x1, y1, x2 - x1, y2 - y1))
-        self._open.pop(index)[0].close()
+        self._close_files(keep=1)  # the next image may be another tile of this file
         return self._cached[index]
 
     def _read_labelled(self, index: int, window: Window) -> Tile:
@@ -107,12 +108,13 @@ class Store(ExitStack):
         return Tile(tile.pixels * valid[..., None], valid, window)
 
     def _view(self, index: int) -> View:
-        if index not in self._open:
+        image = self.images[index]
+        if image.path not in self._open:
             self._close_files(keep=MOST_OPEN_FILES - 1)
-            scene = open_image(self.images[index], self._options)
-            self._open[index] = scene, View(scene, self.profile, training=True)
-        self._open.move_to_end(index)
-        return self._open[index][1]
+            scene = open_image(image, self._options)
+            self._open[image.path] = scene, View(scene, self.profile, training=True)
+        self._open.move_to_end(image.path)
+        return self._open[image.path][1]
 
     def _close_files(self, keep: int) -> None:
         while len(self._open) > keep:

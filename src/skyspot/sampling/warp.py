@@ -57,9 +57,10 @@ def warp(
 
     clip = _clip_upright if objects.corners is None else _clip_oriented
     clipped, shares = clip(objects.outlines @ distortion.T + shift, width, height)
-    crop = Crop(pixels, clipped.replace(labels=objects.labels)[shares > 0], background, (name,))
     could_show = (crop_px / (objects.sizes * np.sqrt(abs(np.linalg.det(distortion))))).clip(max=1).prod(axis=1)
-    crop.ignore(((shares < LEAST_VISIBLE * could_show) | (objects.flags != 0))[shares > 0])
+    visible = (shares / could_show).clip(max=1)
+    crop = Crop(pixels, clipped.replace(labels=objects.labels, scores=visible)[shares > 0], background, (name,))
+    crop.ignore(((visible < LEAST_VISIBLE) | (objects.flags != 0))[shares > 0])
     return crop
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from skyspot.errors import SkyspotError
+from skyspot.files import user_path
 
 Value = TypeVar("Value", bound=BaseModel)
 
@@ -67,7 +68,7 @@ def refuse_unknown(keys: Iterable[str], known: Iterable[str]) -> None:
 def read_toml(name: str | Path, built_in: Path, kind: str) -> dict[str, Any]:
     """Read a user's file, or the one of that name in the folder `built_in`."""
     known = {file.stem: file for file in sorted(built_in.glob("*.toml"))}
-    path = known.get(str(name).lower(), Path(name))
+    path = known.get(str(name).lower(), user_path(name))
     if not path.is_file():
         raise SkyspotError(f"There is no {kind} named {name}. Give a TOML file, or one of: {', '.join(known)}.")
     try:

@@ -39,7 +39,7 @@ class Recipe(BaseModel):
 
     # Augmentation: see `skyspot.sampling`
     symmetries: Literal["all", "mirror", "none"] | None = None
-    zoom: tuple[PositiveFloat, PositiveFloat] = (0.74, 1.35)
+    zoom: tuple[PositiveFloat, PositiveFloat] = (0.7, 1.35)
     stretch: Share = 0.1
     jitter: Share = 0.0
     rotation_deg: Annotated[float, Field(ge=0, le=180)] | None = None

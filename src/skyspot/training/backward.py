@@ -95,5 +95,5 @@ class Backward:
             return tensor.to(self._device)
 
         angles = None if batch.angles is None else send(batch.angles)
-        targets = Targets(send(batch.boxes), send(batch.labels), send(batch.background), angles)
+        targets = Targets(send(batch.boxes), send(batch.labels), send(batch.background), angles, send(batch.visible))
         return send(batch.pixels).permute(0, 3, 1, 2).float(), targets

@@ -18,6 +18,7 @@ class Batch:
     labels: np.ndarray
     background: np.ndarray
     angles: np.ndarray | None
+    visible: np.ndarray
     images: frozenset[str]
 
     def __len__(self) -> int:
@@ -27,9 +28,11 @@ class Batch:
 def collate(crops: Sequence[Crop]) -> Batch:
     most = max(1, *(len(crop.objects) for crop in crops))
     boxes, labels = np.zeros((len(crops), most, 4), np.float32), np.full((len(crops), most), -1)
+    visible = np.zeros(labels.shape, np.float32)
     for row, crop in enumerate(crops):
         boxes[row, : len(crop.objects)] = crop.objects.boxes
         labels[row, : len(crop.objects)] = crop.objects.labels
+        visible[row, : len(crop.objects)] = crop.objects.scores
     angles = None
     if crops[0].objects.corners is not None:
         rectangles = np.zeros((len(crops), most, 5), np.float32)
@@ -37,4 +40,5 @@ def collate(crops: Sequence[Crop]) -> Batch:
         centers, halves = rectangles[..., :2], rectangles[..., 2:4] / 2
         boxes, angles = np.dstack([centers - halves, centers + halves]), rectangles[..., 4].copy()
     pixels, background = np.stack([crop.pixels for crop in crops]), np.stack([crop.background for crop in crops])
-    return Batch(pixels, boxes, labels, background, angles, frozenset(name for crop in crops for name in crop.images))
+    images = frozenset(name for crop in crops for name in crop.images)
+    return Batch(pixels, boxes, labels, background, angles, visible, images)

@@ -1,6 +1,6 @@
 """Find the background that a network takes for objects, so that later crops can show it.
 
-Most background is easy, and a crop that falls anywhere teaches little. Looking costs a quarter of what learning does.
+Most background is easy, and a crop that falls anywhere teaches little. Looking costs under half of what learning does.
 """
 
 from collections.abc import Sequence

@@ -5,9 +5,10 @@ import numpy as np
 from skyspot.geometry import Detections
 from skyspot.geometry.polygons import polygon_areas
 
-SMALL_OBJECT_PX = 17.5
+SMALL_OBJECT_PX = 19.5
 """The size that the smallest tenth of the objects are brought to. Finer detail costs time and adds little."""
-MOST_ENLARGING = 1.6
+MOST_ENLARGING = 1.4
+"""Enlarging adds no detail, and each step then shows fewer objects."""
 TINY_OBJECT_PX = 12
 """Where the typical object stays below this, cells of 8 px are too coarse."""
 CROP_RANGE_PX = (256, 512)

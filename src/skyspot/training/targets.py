@@ -15,6 +15,7 @@ class Targets:
     labels: Tensor  # (B, M) class indices, -1 for padding
     background: Tensor  # (B, H, W) bool; False where a slot without an object takes no loss
     angles: Tensor | None = None  # (B, M) radians by which each oriented box is then turned about its centre
+    visible: Tensor | None = None  # (B, M) the share of each object that shows; None if all are whole
 
     def background_slots(self, slots: Slots) -> Tensor:
         """(B, slots) bool: `background` at the centre of each slot's cell."""

@@ -15,7 +15,8 @@ from skyspot.training.targets import Matches, Targets, slot_indices
 
 CELLS_PER_OBJECT = 10
 REACH_CELLS = 2  # candidates lie this far from the centre's cell at most, on each level
-SCORE_POWER, IOU_POWER = 0.5, 6.0
+WIDEST_CELLS = 5  # a level leaves larger objects to the coarser ones
+SCORE_POWER, IOU_POWER = 0.5, 4.0  # TOOD's 6 favours too few cells where labels are loose or objects few
 LEAST_QUALITY = 0.1  # an object that no prediction overlaps yet must still teach something
 
 
@@ -25,14 +26,15 @@ def assign_task_aligned(raw: RawOutput, boxes: Tensor, targets: Targets) -> tupl
 
     Returns:
         The matches, and the score that each should learn: its alignment, scaled so that an object's best match gets
-        the best IoU among its matches.
+        the best IoU among its matches. An object that the crop cuts gets only its visible share of that, so that a
+        scan ranks whole objects above fragments.
     """
     images, objects = (targets.labels >= 0).nonzero(as_tuple=True)
     truth, labels = targets.boxes[images, objects], targets.labels[images, objects]
     slots, eligible = _candidates(raw.slots, truth, None if targets.angles is None else targets.angles[images, objects])
     found, askew = in_own_frame(raw, boxes, targets, Matches(images[:, None], slots, objects[:, None]))
     overlap = iou(found, truth[:, None]) / (1 + askew)
-    # In logarithms, since the sixth power of a tiny object's IoU underflows.
+    # In logarithms, since a power of a tiny object's IoU underflows.
     log_score = F.logsigmoid(raw.classes[images[:, None], slots, labels[:, None]])
     alignment = SCORE_POWER * log_score + IOU_POWER * overlap.clamp(min=1e-4).log()
 
@@ -43,6 +45,8 @@ def assign_task_aligned(raw: RawOutput, boxes: Tensor, targets: Targets) -> tupl
     best_alignment = alignment.masked_fill(~won, -torch.inf).amax(1, keepdim=True)
     best_overlap = (overlap * won).amax(1, keepdim=True).clamp(min=LEAST_QUALITY)
     quality = (alignment - best_alignment).exp() * best_overlap
+    if targets.visible is not None:
+        quality *= targets.visible[images, objects, None]
     rows = won.nonzero()[:, 0]
     return Matches(images[rows], slots[won], objects[rows]), quality[won]
 
@@ -54,9 +58,11 @@ def _candidates(slots: Slots, truth: Tensor, angles: Tensor | None) -> tuple[Ten
     centre = centres(truth)[:, None, None]
     cells = (centre / strides).floor().long() + torch.cartesian_prod(steps, steps)
     indices, on_map = slot_indices(slots, cells)
-    # A cell's centre must be inside the box, except that the four nearest cells of the finest level always count.
-    least_reach = strides * (strides == slots.level_strides[0])
-    reach = torch.maximum(sizes(truth)[:, None, None] / 2, least_reach)
+    extent = sizes(truth)[:, None, None]
+    side = extent.prod(-1, keepdim=True).sqrt()
+    suits = (side < WIDEST_CELLS * strides) | (strides == slots.level_strides[-1])
+    # A cell's centre must be inside the box, except that the four nearest of the finest level that suits always count.
+    reach = suits * torch.maximum(extent / 2, strides * (suits.cumsum(1) == 1))
     offsets = (cells + 0.5) * strides - centre
     inside = ((offsets if angles is None else along_axes(offsets, angles[:, None, None])).abs() < reach).all(-1)
     return indices.flatten(1), (inside & on_map).flatten(1)
