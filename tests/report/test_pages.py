@@ -23,6 +23,7 @@ from skyspot.formats.reading import read_dataset
 from skyspot.formats.trained_on import record_training
 from skyspot.geometry import Detections
 from skyspot.report.mistakes import false_alarm_cause, miss_cause
+from skyspot.report.run_page import run_page
 from skyspot.scoring.outcomes import Outcomes
 from skyspot.scoring.precision import precision_curves
 from skyspot.scoring.scores import score
@@ -178,6 +179,13 @@ def test_a_run_writes_its_page(visit, run):
     assert tab.locator("h1").inner_text() == f"Training run {run.name}"
     assert tab.locator(".headline dd").first.inner_text() == f"{100 * scores['map50']:.1f}"
     assert {"Box loss", "Class loss", "mAP50, %"} <= set(chart_text(tab, "training"))
+
+
+def test_a_runs_page_outlives_its_history(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    (copy / "history.csv").write_text("step;epoch\n1;0,5")  # as a spreadsheet may save it again
+    page = run_page(copy)
+    assert page.facts["Length"] == "120 steps"
 
 
 def test_a_model_and_a_file_are_compared_on_what_the_model_did_not_train_on(squares, run, tmp_path):

@@ -116,9 +116,10 @@ def test_an_object_between_cell_centres_gets_its_four_nearest_cells():
 
 def test_an_object_takes_its_ten_best_cells_and_the_best_learns_its_iou():
     raw = make_raw(ANCHOR_FREE, spread=0)
-    matches, quality = assign_task_aligned(raw, raw.boxes(), make_targets(raw, [0, 0, 48, 48], [[0]]))
+    box = [8, 8, 32, 32]  # holds the centres of 11 cells
+    matches, quality = assign_task_aligned(raw, raw.boxes(), make_targets(raw, box, [[0]]))
     assert len(matches.slots) == 10
-    assert raw.boxes()[0, matches.slots[quality.argmax()]].tolist() == [0, 0, 48, 48]
+    assert raw.boxes()[0, matches.slots[quality.argmax()]].tolist() == box
     assert quality.max() == pytest.approx(1)
 
 

@@ -85,6 +85,13 @@ def test_only_cells_inside_the_turned_box_are_matched():
     assert len(x) and ((y - x).abs() / 2**0.5 < 8).all()
 
 
+def test_a_thin_turned_box_is_matched_within_a_cell_of_its_axis():
+    raw = oriented_raw()
+    matches, _ = assign_task_aligned(raw, raw.boxes(), one_object(raw, 60, 4, 45))
+    x, y = (raw.slots.centres[matches.slots] - torch.tensor([31.3, 33.4])).T
+    assert len(x) >= 4 and ((y - x).abs() / 2**0.5 < 8).all()
+
+
 def test_upright_objects_cost_what_they_cost_an_upright_network(monkeypatch):
     monkeypatch.setattr(own_frame, "FACING_WEIGHT", 0)
     raw = make_raw(TINY, batch=2)

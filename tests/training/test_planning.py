@@ -14,13 +14,13 @@ def squares(sides, labels=None):
     return Detections([[0, 0, side, side] for side in sides], labels=labels)
 
 
-@pytest.mark.parametrize(("side", "scale"), [(70, 0.25), (17, 1.0), (5, 1.6)])
+@pytest.mark.parametrize(("side", "scale"), [(78, 0.25), (19, 1.0), (5, 1.4)])
 def test_the_scale_follows_the_small_objects(side, scale):
     assert choose_scale(squares([side] * 30 + [10 * side] * 30)) == scale
 
 
 def test_a_rare_class_of_small_objects_sets_the_scale():
-    assert choose_scale(squares([200] * 1000 + [35] * 30, [0] * 1000 + [1] * 30)) == 0.5
+    assert choose_scale(squares([200] * 1000 + [39] * 30, [0] * 1000 + [1] * 30)) == 0.5
 
 
 def test_the_default_rate_warms_up_stays_flat_and_falls():

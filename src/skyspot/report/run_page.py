@@ -27,13 +27,14 @@ def run_page(run: Path) -> Page:
     settings = json.loads((run / run_folder.SETTINGS).read_text(encoding="utf-8"))
     recipe, network = settings["recipe"], settings["info"]["architecture"]
     part = {"val": "validation", "test": "test"}[scores["split"]] + (" sample" if scores["sampled"] else " part")
-    epochs, minutes = history["epoch"][-1], history["seconds"][-1] / 60
+    length = f"{scores['steps']:,} steps"
+    if "seconds" in history:
+        length += f" ({history['epoch'][-1]:,.1f} epochs) in {history['seconds'][-1] / 60:,.1f} min"
     facts = {
         "Scored on": f"the {part}: {scores['objects']:,} objects in {scores['images']:,} "
         + ("tiles" if scores["on_tiles"] else "images"),
         "Threshold": f"{scores['best_score']:.3g}, where F1 is best",
-        "Length": f"{scores['steps']:,} steps ({epochs:,.1f} epochs) in {minutes:,.1f} min"
-        + ("" if scores["finished"] else "; stopped early, and --resume goes on"),
+        "Length": length + ("" if scores["finished"] else "; stopped early, and --resume goes on"),
         "Batches": f"{recipe['batch']} crops of {recipe['crop_px']} px, at scale {recipe['scale']:.3g}",
         "Network": f"{network['backbone']} backbone, with strides {', '.join(map(str, network['strides_px']))}",
     }
