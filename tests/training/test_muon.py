@@ -5,7 +5,7 @@ from toy_data import SMALL_NETWORK
 from skyspot.nn.network import Network
 from skyspot.spec.architecture import Architecture
 from skyspot.spec.recipe import Recipe
-from skyspot.training.muon import Muon, orthogonalize
+from skyspot.training.muon import LARGE_KERNELS_MOVE_EVERY, Muon, orthogonalize
 from skyspot.training.optimizers import build_optimizer
 
 
@@ -31,6 +31,20 @@ def test_a_kernel_moves_downhill_by_the_rate_and_keeps_its_length(layout):
     moved = kernel.detach() - before
     assert kernel.norm().item() == pytest.approx(before.norm().item())
     assert (moved.norm() / before.norm()).item() == pytest.approx(0.02, rel=0.3)
+    assert torch.cosine_similarity(moved.flatten(), -gradient.flatten(), 0) > 0.9
+
+
+def test_a_large_kernel_moves_seldom_but_as_far_and_misses_no_gradient():
+    torch.manual_seed(0)
+    kernel = torch.nn.Parameter(torch.randn(128, 256, 3, 3))
+    before, gradient = kernel.detach().clone(), torch.randn_like(kernel)
+    optimizer = Muon([{"params": [kernel], "lr": 0.02, "kernels": True}], (0.9, 0.99))
+    for step in range(1, LARGE_KERNELS_MOVE_EVERY + 1):
+        assert torch.equal(kernel, before)
+        kernel.grad, optimizer.param_groups[0]["steps_taken"] = gradient * (step == 1), step
+        optimizer.step()
+    moved = kernel.detach() - before
+    assert (moved.norm() / before.norm()).item() == pytest.approx(0.02 * LARGE_KERNELS_MOVE_EVERY, rel=0.3)
     assert torch.cosine_similarity(moved.flatten(), -gradient.flatten(), 0) > 0.9
 
 

@@ -3,9 +3,11 @@ import pytest
 
 from skyspot.formats.dataset import Dataset, LabelledImage
 from skyspot.geometry import Detections
+from skyspot.sampling.crop import Crop
 from skyspot.scoring.scenes import labelled_pixels
 from skyspot.spec.recipe import Recipe
-from skyspot.training.schedule import rate_share
+from skyspot.training.batches import collate
+from skyspot.training.schedule import rate_share, shrunk_side_px
 from skyspot.training.sizing import choose_scale
 from skyspot.training.validation import sample_ground
 
@@ -33,6 +35,26 @@ def test_warm_up_takes_a_tenth_of_the_run_at_most():
     assert rate_share(recipe, 100, 0.1, steps_per_epoch=1000) == pytest.approx(
         0.1 + 0.9 * (1 + np.cos(0.1 * np.pi)) / 2
     )
+
+
+@pytest.mark.parametrize(
+    ("crop_px", "first_size", "sides"),
+    [(256, 0.625, [160, 192, 224, 256, 256]), (256, 1, [256] * 5), (160, 0.1, [128] * 3 + [160] * 2), (64, 0.5, [64] * 5)],
+)
+def test_crops_grow_to_their_full_size(crop_px, first_size, sides):
+    recipe = Recipe(crop_px=crop_px, first_size=first_size)
+    assert [shrunk_side_px(recipe, fraction) for fraction in (0, 0.25, 0.5, 0.75, 1)] == sides
+
+
+@pytest.mark.parametrize(("bands", "dtype"), [(1, np.uint8), (3, np.uint8), (6, np.float32)])
+def test_a_shrunk_batch_keeps_its_boxes_and_its_mask_on_their_pixels(bands, dtype):
+    pixels, background = np.zeros((256, 256, bands), dtype), np.ones((256, 256), bool)
+    pixels[32:64, 128:192], background[192:, :64] = 200, False
+    batch = collate([Crop(pixels, Detections([[128, 32, 192, 64]]), background, ("a",))]).shrunk_to(160)
+    assert batch.boxes.tolist() == [[[80, 20, 120, 40]]]
+    assert (batch.pixels.shape, batch.pixels.dtype) == ((1, 160, 160, bands), dtype)
+    assert batch.pixels[0, 20:40, 80:120].min() > 199 and (batch.pixels > 1).sum() == 20 * 40 * bands
+    assert not batch.background[0, 120:, :40].any() and (~batch.background).sum() == 40 * 40
 
 
 def test_a_validation_sample_is_fixed_and_cuts_down_one_huge_scene(tmp_path):

@@ -48,7 +48,7 @@ class Passes:
         parts = []
         for scale in sorted(set(self.scales)):
             shrunk = np.maximum(np.rint(size * scale / self.largest), 1).astype(int)
-            pixels = levels if scale == self.largest else _shrink(levels, *shrunk.tolist())
+            pixels = levels if scale == self.largest else shrink(levels, *shrunk.tolist())
             for steps in map(np.array, product(steps_x, steps_y)):
                 found = predict(np.ascontiguousarray(pixels[:: steps[1], :: steps[0]]))
                 outlines = found.outlines * (steps * size / shrunk) + size * (steps < 0)
@@ -62,6 +62,6 @@ class Passes:
 ONE_PASS = Passes()
 
 
-def _shrink(levels: np.ndarray, width: int, height: int) -> np.ndarray:
+def shrink(levels: np.ndarray, width: int, height: int) -> np.ndarray:
     groups = [levels[..., band : band + 4] for band in range(0, levels.shape[2], 4)]  # OpenCV's limit
     return np.dstack([cv2.resize(group, (width, height), interpolation=cv2.INTER_AREA) for group in groups])

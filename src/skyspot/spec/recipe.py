@@ -32,6 +32,7 @@ class Recipe(BaseModel):
     scale: PositiveFloat | None = None  # working pixels per scene pixel
     fit_images: bool = False  # choose the scale at which a typical image fills one crop
     crop_px: Annotated[int, Field(ge=32, multiple_of=32)] | None = None
+    first_size: Annotated[float, Field(gt=0, le=1)] | None = None  # crops are shrunk by this at first, and then grow
     batch: PositiveInt | None = None
     false_alarm_share: Share = 0.22  # crops of background that the network has taken for an object, at most
     object_share: Share = 0.9  # of the other crops, those drawn around an object; the rest fall anywhere

@@ -7,7 +7,14 @@ from pydantic import BaseModel, ConfigDict, field_validator
 from skyspot.spec.metadata import ModelInfo
 from skyspot.spec.recipe import Recipe
 
-WHERE_NOT_STORED = {"false_alarm_share": 0, "stretch": 0, "contrast": 0, "tint": 0, "mosaic_across": 2}
+WHERE_NOT_STORED = {
+    "false_alarm_share": 0,
+    "stretch": 0,
+    "contrast": 0,
+    "tint": 0,
+    "mosaic_across": 2,
+    "first_size": 1,
+}
 """A run that was stored without one of these settings trained so, and goes on so."""
 
 

@@ -1,11 +1,13 @@
 """A step's crops as a few arrays. This needs no PyTorch, so the processes that draw them start quickly."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from skyspot.geometry.polygons import smallest_rectangles
+from skyspot.inference.passes import shrink
 from skyspot.sampling.crop import Crop
 
 
@@ -23,6 +25,15 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.pixels)
+
+    def shrunk_to(self, side_px: int) -> Self:
+        factor = side_px / self.pixels.shape[1]
+        if factor == 1:
+            return self
+        pixels = np.stack([shrink(crop, side_px, side_px) for crop in self.pixels])
+        nearest = ((np.arange(side_px) + 0.5) / factor).astype(int)
+        background = self.background.take(nearest, axis=1).take(nearest, axis=2)
+        return replace(self, pixels=pixels, boxes=self.boxes * factor, background=background)
 
 
 def collate(crops: Sequence[Crop]) -> Batch:

@@ -8,7 +8,7 @@ from skyspot.formats.dataset import Dataset
 from skyspot.formats.options import ReadOptions
 from skyspot.formats.splits import Splits
 from skyspot.sampling.sampler import Sampler
-from skyspot.training.schedule import Clock
+from skyspot.training.schedule import Clock, mean_size
 from skyspot.training.validation import TIMED_ONE_IN, Validator, ground_pixels, sample_ground
 
 logger = logging.getLogger(__name__)
@@ -80,7 +80,8 @@ class Budget:
             done: The share of the run that earlier commands did.
         """
         sampler, length, val = self.sampler, self.clock.length, self.splits.val
-        total_s = self.total_s = min(self.clock.limit_s, step_s * (length.steps or math.inf))
+        mean_step_s = step_s * mean_size(self.recipe)
+        total_s = self.total_s = min(self.clock.limit_s, mean_step_s * (length.steps or math.inf))
         # One process validates, with no help from the others.
         working_pixel_s = step_s * self._processes / (sampler.batch_size * sampler.crop_px**2) / DETECTING_SPEEDUP
 
@@ -105,7 +106,7 @@ class Budget:
             logger.warning(
                 "Setting up and finishing take most of the time given, so little is learnt. Give more --minutes."
             )
-        steps = min(length.steps or math.inf, max(self.clock.training_s / step_s, 1))
+        steps = min(length.steps or math.inf, max(self.clock.training_s / mean_step_s, 1))
         epochs = steps / sampler.steps_per_epoch
         logger.info(
             f"Training for about {total_s / 60:.1f} min: some {steps:,.0f} steps ({epochs:,.1f} epochs) of "

@@ -102,6 +102,7 @@ class Learner:
             self.team.average([*gradients, *(n.get_buffer(f"running_{s}") for n in norms for s in ("mean", "var"))])
         for group in self._optimizer.param_groups:
             group["lr"] = group["full_rate"] * rate_share
+            group["steps_taken"] = self.step // self.recipe.accumulate
         self._backward.scaler.step(self._optimizer)
         self._backward.scaler.update()
         self._optimizer.zero_grad()

@@ -15,6 +15,9 @@ from skyspot.nn.devices import has_bfloat16
 
 QUINTIC = (3.4445, -4.775, 2.0315)  # Jordan's polynomial, which moves every singular value towards 1
 ITERATIONS = 3  # lifts a direction 40 times at most; more costs time and gains nothing
+LARGE_KERNEL = 250_000  # weights
+LARGE_KERNELS_MOVE_EVERY = 3
+"""Steps. Moving them is most of the cost, and their momentum changes slowly, so they move seldom and far."""
 
 
 class Muon(torch.optim.Optimizer):
@@ -22,18 +25,21 @@ class Muon(torch.optim.Optimizer):
 
     Those kernels must feed a BatchNorm. Their length has no effect on the output then, so it is held fixed, which
     does the work of weight decay and keeps a rate's meaning the same for any pretrained weights.
+
+    The caller keeps each group's `steps_taken`, as it does `lr`.
     """
 
     def __init__(self, groups: list[dict[str, Any]], betas: tuple[float, float]) -> None:
-        super().__init__(groups, {"lr": 0.0, "betas": betas})
+        super().__init__(groups, {"lr": 0.0, "betas": betas, "steps_taken": 0})
 
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
             parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
             if group["kernels"]:
-                for kernel in parameters:
-                    self._step_kernel(kernel, group["lr"], group["betas"][0])
+                for turn, kernel in enumerate(parameters, group["steps_taken"]):
+                    every = LARGE_KERNELS_MOVE_EVERY if kernel.numel() > LARGE_KERNEL else 1
+                    self._step_kernel(kernel, 0 if turn % every else every * group["lr"], group["betas"][0])
             else:
                 self._step_others(parameters, group)
 
@@ -43,6 +49,8 @@ class Muon(torch.optim.Optimizer):
         if not state:
             state["exp_avg"] = torch.zeros_like(kernel)
         state["exp_avg"].lerp_(kernel.grad, 1 - momentum)
+        if not rate:
+            return
         nesterov = kernel.grad.lerp_(state["exp_avg"], momentum)
         weights = kernel.permute(0, 2, 3, 1)  # the order in which a channels-last kernel lies in memory
         direction = orthogonalize(nesterov.permute(0, 2, 3, 1).flatten(1))

@@ -20,6 +20,7 @@ from skyspot.training import sizing
 logger = logging.getLogger(__name__)
 
 UPRIGHT_TURN_DEG = 15.0
+FIRST_SIZE_ON_CPU = 0.625  # a GPU would be left idle by smaller crops, and would compile anew for each size
 DEFAULT_EPOCHS = 60
 FEWEST_DEFAULT_STEPS = 1000
 LONGEST_DEFAULT_CPU_MINUTES = 30
@@ -49,7 +50,9 @@ def measure_objects(targets: Detections) -> ObjectSizes:
     return ObjectSizes(smallest=smallest, median=median, p99=p99, largest=largest)
 
 
-def plan_recipe(recipe: Recipe, train: Dataset, profile: InputProfile, targets: Detections) -> Recipe:
+def plan_recipe(
+    recipe: Recipe, train: Dataset, profile: InputProfile, targets: Detections, on_cpu: bool = True
+) -> Recipe:
     crop_px = recipe.crop_px or sizing.choose_crop_px(measure_objects(targets).p99)
     symmetries = recipe.symmetries or ("mirror" if train.oblique else "all")
     # The further an upright box is turned, the less exact it is, so only oriented ones go to every angle.
@@ -57,6 +60,7 @@ def plan_recipe(recipe: Recipe, train: Dataset, profile: InputProfile, targets: 
     choices = {
         "scale": profile.scale,
         "crop_px": crop_px,
+        "first_size": recipe.first_size or (FIRST_SIZE_ON_CPU if on_cpu else 1.0),
         "batch": recipe.batch or sizing.choose_batch(crop_px),
         "mosaic_across": recipe.mosaic_across or sizing.choose_mosaic_across(targets, crop_px),
         "symmetries": symmetries,

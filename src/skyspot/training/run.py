@@ -27,7 +27,7 @@ from skyspot.training.feed import Feed, open_feed
 from skyspot.training.finish import rehearse_export, runtime_for, runtime_midway, ship
 from skyspot.training.interrupt import deferred_interrupt
 from skyspot.training.learner import Learner
-from skyspot.training.schedule import rate_share
+from skyspot.training.schedule import mean_size, rate_share, shrunk_side_px
 from skyspot.training.validation import Validator
 
 logger = logging.getLogger(__name__)
@@ -43,13 +43,14 @@ class Order(NamedTuple):
     """A step, as the first process tells all of them to take it."""
 
     rate_share: float
+    side_px: int
     long_to_go: bool
     false_alarms: list[FalseAlarm] | None  # with the first step, and whenever they have changed
 
     def carry_out(self, learner: Learner, feed: Feed) -> dict[str, float]:
         if self.false_alarms is not None:
             feed.start(learner.step, self.false_alarms)
-        return learner.learn(next(feed), self.rate_share, self.long_to_go)
+        return learner.learn(next(feed).shrunk_to(self.side_px), self.rate_share, self.long_to_go)
 
 
 class Run:
@@ -115,8 +116,10 @@ class Run:
     def _step(self, feed: Feed, fraction: float, stop: Event) -> None:
         """This process's clock sets the rate for all. See `follow`."""
         share = rate_share(self.recipe, self.learner.step, fraction, self.sampler.steps_per_epoch)
+        timed = self.learner.step < STEPS_TO_MEASURE  # the budget is planned from steps at full size
+        side_px = self.sampler.crop_px if timed else shrunk_side_px(self.recipe, fraction)
         long_to_go = self.team.device.type == "cuda" and (1 - fraction) * self.budget.total_s > WORTH_COMPILING_S
-        order, *interrupted = self.team.gather(Order(share, long_to_go, self._alarms_to_feed))
+        order, *interrupted = self.team.gather(Order(share, side_px, long_to_go, self._alarms_to_feed))
         self._alarms_to_feed = None
         if any(interrupted):
             stop.set()
@@ -127,7 +130,8 @@ class Run:
         learner, sampler, record = self.learner, self.sampler, self.record
         finder = Finder(TorchRuntime(learner.average, learner.device), self.info)
         # One process searches while the others wait, so its own share of the pixels is what counts.
-        run_pixels = learner.step / fraction * sampler.batch_size * sampler.crop_px**2 / self.team.place.size
+        crops = learner.step / fraction * sampler.batch_size / self.team.place.size
+        run_pixels = crops * (mean_size(self.recipe) * sampler.crop_px) ** 2
         rng = np.random.default_rng([learner.step, sampler.seed])
         alarms = search_for_false_alarms(finder, sampler.store, record.false_alarms, SEARCHED_SHARE * run_pixels, rng)
         record.false_alarms = self._alarms_to_feed = alarms

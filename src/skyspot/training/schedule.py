@@ -1,15 +1,19 @@
-"""How far a run has come, by steps or by the clock, and the learning rate at that point."""
+"""How far a run has come, by steps or by the clock, and the learning rate and the size of crops at that point."""
 
 import math
+import statistics
 import time
 from dataclasses import dataclass
 
+from skyspot.inference.plan import SIDE_STEP_PX
 from skyspot.spec.recipe import Recipe
 from skyspot.spec.settings import Length
 
 WARMUP_STEPS = 30
 LONGEST_WARMUP = 0.1
 FLAT_SHARE = 0.3
+FULL_SIZE_AT = 0.7
+SMALLEST_SHRUNK_PX = 128  # below this, a step is hardly quicker
 
 
 @dataclass
@@ -65,3 +69,17 @@ def rate_share(recipe: Recipe, step: int, fraction: float, steps_per_epoch: floa
     else:
         height = min((1 - fraction) / (1 - FLAT_SHARE), 1.0)
     return warmth * (recipe.final_rate + (1 - recipe.final_rate) * height)
+
+
+def shrunk_side_px(recipe: Recipe, fraction: float) -> int:
+    """The side that crops are shrunk to. Early steps learn coarse features, which need fewer pixels."""
+    assert recipe.crop_px and recipe.first_size, "the recipe must be resolved"
+    share = 1 - (1 - recipe.first_size) * max(1 - fraction / FULL_SIZE_AT, 0)
+    side_px = SIDE_STEP_PX * round(share * recipe.crop_px / SIDE_STEP_PX)
+    return min(max(side_px, SMALLEST_SHRUNK_PX), recipe.crop_px)
+
+
+def mean_size(recipe: Recipe) -> float:
+    """The crops' mean side over a run, as a share of the whole. A step's time follows it roughly."""
+    assert recipe.crop_px, "the recipe must be resolved"
+    return statistics.fmean(shrunk_side_px(recipe, percent / 100) for percent in range(100)) / recipe.crop_px

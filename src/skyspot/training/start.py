@@ -80,7 +80,8 @@ def _start_run(job: Job, started: float, team: Team, resources: ExitStack) -> tu
     profile = plan.plan_input(splits.train, recipe, job.options)
     store = resources.enter_context(Store(splits.train, profile, job.options, recipe.cache_mb))
     check_images(splits, store, job)
-    sampler = Sampler(store, plan.plan_recipe(recipe, splits.train, profile, store.targets), seed)
+    on_cpu = team.device.type == "cpu"
+    sampler = Sampler(store, plan.plan_recipe(recipe, splits.train, profile, store.targets, on_cpu), seed)
     if not recipe.batch:
         sampler = with_fitted_batch(sampler, team)
     recipe = sampler.recipe
@@ -108,9 +109,7 @@ def _start_run(job: Job, started: float, team: Team, resources: ExitStack) -> tu
     if job.steps:
         length = Length(steps=job.steps)
     else:
-        length = plan.plan_length(
-            job.minutes, job.epochs or recipe.epochs, sampler.steps_per_epoch, team.device.type == "cpu"
-        )
+        length = plan.plan_length(job.minutes, job.epochs or recipe.epochs, sampler.steps_per_epoch, on_cpu)
     record = RunRecord(
         settings=RunSettings(
             seed=seed,
