@@ -1,4 +1,4 @@
-"""Time the steps of a default training run on the CPU, as it comes and held to float32. Prints seconds, as JSON.
+"""Time the full-size steps of a training run on the CPU, as it comes and held to float32. Prints seconds, as JSON.
 
 python benchmarks/training_step.py nwpu-vhr10 [--steps N]
 """
@@ -31,7 +31,7 @@ def time_steps(data: Path, steps: int) -> list[float]:
             raise Enough
 
     with tempfile.TemporaryDirectory() as folder, suppress(Enough):
-        skyspot.train(data, Path(folder, "run"), device="cpu", progress=note)
+        skyspot.train(data, Path(folder, "run"), device="cpu", settings={"first_size": 1}, progress=note)
     return [end - start for start, end in pairwise(ends)][-steps:]
 
 

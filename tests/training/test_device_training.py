@@ -29,7 +29,7 @@ from skyspot.training.learner import Learner
 from skyspot.training.schedule import Clock
 from skyspot.training.team import Team
 
-RECIPE = Recipe(crop_px=64, batch=4, scale=1, symmetries="all")
+RECIPE = Recipe(crop_px=64, first_size=1, batch=4, scale=1, symmetries="all")
 ALONE = Team(Place(), torch.device("cpu"))
 
 

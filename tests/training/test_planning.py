@@ -39,7 +39,12 @@ def test_warm_up_takes_a_tenth_of_the_run_at_most():
 
 @pytest.mark.parametrize(
     ("crop_px", "first_size", "sides"),
-    [(256, 0.625, [160, 192, 224, 256, 256]), (256, 1, [256] * 5), (160, 0.1, [128] * 3 + [160] * 2), (64, 0.5, [64] * 5)],
+    [
+        (256, 0.625, [160, 192, 224, 256, 256]),
+        (256, 1, [256] * 5),
+        (160, 0.1, [128] * 3 + [160] * 2),
+        (64, 0.5, [64] * 5),
+    ],
 )
 def test_crops_grow_to_their_full_size(crop_px, first_size, sides):
     recipe = Recipe(crop_px=crop_px, first_size=first_size)

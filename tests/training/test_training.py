@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -108,6 +109,26 @@ def test_an_interrupted_run_is_usable_and_resumes_to_equal_weights(data, tmp_pat
     moved = shutil.move(tmp_path / "halves", tmp_path / "moved")
     skyspot.train(data, moved, resume=True)
     assert equal(weights(tmp_path / "straight"), weights(moved))
+
+
+def test_crops_start_small_unless_from_weights_and_grow_alike_across_a_resume(data, tmp_path, monkeypatch):
+    sides, learn = [], learner.Learner.learn
+    monkeypatch.setattr(
+        learner.Learner, "learn", lambda *given: sides.append(given[1].pixels.shape[1]) or learn(*given)
+    )
+    options = {"epochs": 12, "settings": QUICK | {"crop_px": 160, "batch": 2}}
+    skyspot.train(data, tmp_path / "straight", **options)
+    assert [side for side, _ in groupby(sides)] == [160, 128, 160]  # the first few are timed
+
+    with pytest.raises(KeyboardInterrupt):
+        skyspot.train(data, tmp_path / "halves", **options, progress=stop_after(0.35))
+    assert sides[-1] == 128
+    skyspot.train(data, tmp_path / "halves", resume=True)
+    assert equal(weights(tmp_path / "straight"), weights(tmp_path / "halves"))
+
+    sides.clear()
+    skyspot.train(data, tmp_path / "tuned", weights=tmp_path / "straight", **options)
+    assert set(sides) == {160}
 
 
 def test_false_alarms_reach_the_crops_and_outlast_a_resume(data, tmp_path, monkeypatch):

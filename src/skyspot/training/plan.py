@@ -20,7 +20,7 @@ from skyspot.training import sizing
 logger = logging.getLogger(__name__)
 
 UPRIGHT_TURN_DEG = 15.0
-FIRST_SIZE_ON_CPU = 0.625  # a GPU would be left idle by smaller crops, and would compile anew for each size
+SMALL_FIRST_SIZE = 0.625
 DEFAULT_EPOCHS = 60
 FEWEST_DEFAULT_STEPS = 1000
 LONGEST_DEFAULT_CPU_MINUTES = 30
@@ -51,7 +51,7 @@ def measure_objects(targets: Detections) -> ObjectSizes:
 
 
 def plan_recipe(
-    recipe: Recipe, train: Dataset, profile: InputProfile, targets: Detections, on_cpu: bool = True
+    recipe: Recipe, train: Dataset, profile: InputProfile, targets: Detections, start_small: bool = False
 ) -> Recipe:
     crop_px = recipe.crop_px or sizing.choose_crop_px(measure_objects(targets).p99)
     symmetries = recipe.symmetries or ("mirror" if train.oblique else "all")
@@ -60,7 +60,7 @@ def plan_recipe(
     choices = {
         "scale": profile.scale,
         "crop_px": crop_px,
-        "first_size": recipe.first_size or (FIRST_SIZE_ON_CPU if on_cpu else 1.0),
+        "first_size": recipe.first_size or (SMALL_FIRST_SIZE if start_small else 1.0),
         "batch": recipe.batch or sizing.choose_batch(crop_px),
         "mosaic_across": recipe.mosaic_across or sizing.choose_mosaic_across(targets, crop_px),
         "symmetries": symmetries,

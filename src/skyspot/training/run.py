@@ -88,10 +88,12 @@ class Run:
         saved_s = clock.elapsed_s
 
         while not (learner.is_settled and (fraction == 1 or interrupted())):
-            began = time.monotonic()
-            self._step(feed, fraction, stop)
+            began, crop_px = time.monotonic(), self.sampler.crop_px
+            # The budget needs the time of a whole step. A resumed run has to estimate that from shrunk ones.
+            side_px = crop_px if learner.step < STEPS_TO_MEASURE else shrunk_side_px(self.recipe, fraction)
+            self._step(feed, fraction, side_px, stop)
             if len(step_times) < STEPS_TO_MEASURE:
-                step_times.append(time.monotonic() - began)
+                step_times.append((time.monotonic() - began) * crop_px / side_px)
                 if len(step_times) == STEPS_TO_MEASURE or clock.fraction(learner.step) == 1 or interrupted():
                     step_s = statistics.median(step_times)
                     record.validation_share = self.budget.plan(step_s, record.validation_share, done=first)
@@ -113,11 +115,9 @@ class Run:
                 logged = fraction
         record.finished = fraction == 1
 
-    def _step(self, feed: Feed, fraction: float, stop: Event) -> None:
+    def _step(self, feed: Feed, fraction: float, side_px: int, stop: Event) -> None:
         """This process's clock sets the rate for all. See `follow`."""
         share = rate_share(self.recipe, self.learner.step, fraction, self.sampler.steps_per_epoch)
-        timed = self.learner.step < STEPS_TO_MEASURE  # the budget is planned from steps at full size
-        side_px = self.sampler.crop_px if timed else shrunk_side_px(self.recipe, fraction)
         long_to_go = self.team.device.type == "cuda" and (1 - fraction) * self.budget.total_s > WORTH_COMPILING_S
         order, *interrupted = self.team.gather(Order(share, side_px, long_to_go, self._alarms_to_feed))
         self._alarms_to_feed = None

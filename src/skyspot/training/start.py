@@ -81,7 +81,9 @@ def _start_run(job: Job, started: float, team: Team, resources: ExitStack) -> tu
     store = resources.enter_context(Store(splits.train, profile, job.options, recipe.cache_mb))
     check_images(splits, store, job)
     on_cpu = team.device.type == "cpu"
-    sampler = Sampler(store, plan.plan_recipe(recipe, splits.train, profile, store.targets, on_cpu), seed)
+    # Small crops would leave a GPU idle, and take a trained model away from the scale that it knows.
+    start_small = on_cpu and not source
+    sampler = Sampler(store, plan.plan_recipe(recipe, splits.train, profile, store.targets, start_small), seed)
     if not recipe.batch:
         sampler = with_fitted_batch(sampler, team)
     recipe = sampler.recipe
