@@ -75,7 +75,9 @@ def quality_focal_terms(raw: RawOutput, targets: Targets, matches: Matches, over
     focal = (errors * (raw.classes.sigmoid() - wanted).square()).sum(2)
     counted = _positives(raw, matches) | targets.background_slots(raw.slots)
     total = quality.sum().clamp(min=1)
-    return {"box": ((1 - overlap) * quality).sum() / total, "class": (focal * counted).sum() / total}
+    # IoU's slope and the quality both fall with the overlap, so a plain loss would all but ignore the worst boxes.
+    misfit = (1 - overlap) * (0.5 + 1.25 * (1 - overlap))
+    return {"box": (misfit * quality).sum() / total, "class": (focal * counted).sum() / total}
 
 
 def yolov7_terms(raw: RawOutput, targets: Targets, matches: Matches, overlap: Tensor) -> Terms:
