@@ -87,6 +87,24 @@ def test_exif_orientation_is_applied(tmp_path, code, suffix):
         np.testing.assert_array_equal(read(image).pixels, upright)
 
 
+@pytest.mark.parametrize(("suffix", "options"), [(".jpg", {}), (".tif", {}), (".tif", {"big_tiff": True})])
+def test_a_picture_beyond_pillows_own_limit_is_read_upright(tmp_path, monkeypatch, suffix, options):
+    path, exif = tmp_path / f"photo{suffix}", Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(texture(30, 20)).save(path, exif=exif, subsampling=0, **options)
+    expected = read(path).pixels
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert expected.shape == (30, 20, 3)
+    np.testing.assert_allclose(read(path).pixels, expected, atol=2)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".webp"])
+def test_other_pictures_beyond_that_limit_are_read_too(tmp_path, monkeypatch, suffix):
+    Image.fromarray(texture(30, 20)).save(tmp_path / f"a{suffix}", lossless=True)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    np.testing.assert_array_equal(read(tmp_path / f"a{suffix}").pixels, texture(30, 20))
+
+
 def test_palettes_become_colours(tmp_path):
     indices = np.array([[0, 1, 2]], np.uint8)
     path = write_raster(tmp_path / "a.tif", indices, nodata=0, photometric="palette")

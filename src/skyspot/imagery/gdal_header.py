@@ -19,6 +19,8 @@ from skyspot.imagery.remote import is_remote
 
 log = logging.getLogger(__name__)
 
+BIGTIFF_VERSION = 43  # whose header is twice as long
+
 
 def read_georeference(dataset: rasterio.DatasetReader, name: str) -> Georeference | None:
     """None, with a warning, where the file says only part of what it takes to place it on a map."""
@@ -52,9 +54,13 @@ def read_orientation(dataset: rasterio.DatasetReader, georeference: Georeference
         return Orientation(int(code) if code.isdecimal() else 1)
     if georeference is not None or is_remote(dataset.name) or dataset.count > 4:
         return Orientation()
-    try:  # GDAL does not report a TIFF's orientation.
-        with quietly(), TiffImagePlugin.TiffImageFile(dataset.name) as image:
-            return Orientation(image.tag_v2.get(EXIF_ORIENTATION))
+    try:  # GDAL does not report a TIFF's orientation, and Pillow would refuse to open a large one as an image.
+        with quietly(), Path(dataset.name).open("rb") as file:
+            header = file.read(16)
+            tags = TiffImagePlugin.ImageFileDirectory_v2(header if BIGTIFF_VERSION in header[2:4] else header[:8])
+            file.seek(tags.next)
+            tags.load(file)
+            return Orientation(tags.get(EXIF_ORIENTATION))
     except (OSError, SyntaxError, ValueError, struct.error):  # a layout beyond Pillow, and so no camera's
         return Orientation()
 

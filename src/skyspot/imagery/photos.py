@@ -57,7 +57,7 @@ def photo_scene(path: Path, name: str, bands: Sequence[int] | None) -> Scene | N
         file.seek(0)
         try:
             image = reader(file)
-        except SyntaxError:  # such as a 12-bit JPEG
+        except (SyntaxError, Image.DecompressionBombError):  # a 12-bit JPEG, or more pixels than Pillow allows
             return None
         refuse_too_large(name, *image.size)
         if image.format == "PNG" and image.width * image.height > _LARGE_PNG_PIXELS:
@@ -78,7 +78,7 @@ def photo_scene(path: Path, name: str, bands: Sequence[int] | None) -> Scene | N
 
 
 def _reader(start: bytes) -> type[ImageFile.ImageFile] | None:
-    """The plugin for a file's first bytes. Plugins, unlike `Image.open`, leave the limit on size to us."""
+    """The plugin for a file's first bytes. `Image.open` would import and try many others."""
     if start.startswith(b"\xff\xd8\xff"):
         return JpegImagePlugin.JpegImageFile
     if start.startswith(b"\x89PNG") and start[24:] != b"\x10":  # Pillow cuts 16-bit colour to 8 bits.

@@ -38,10 +38,10 @@ def run_page(run: Path) -> Page:
         "Batches": f"{recipe['batch']} crops of {recipe['crop_px']} px, at scale {recipe['scale']:.3g}",
         "Network": f"{network['backbone']} backbone, with strides {', '.join(map(str, network['strides_px']))}",
     }
-    sections = [
-        Section("Training", f"The numbers are in {run_folder.HISTORY}.", plates=training_plates({run.name: history})),
-        Section("Final scores", TERMS, tables=[class_table(scores), size_table(scores)]),
-    ]
+    sections = [Section("Final scores", TERMS, tables=[class_table(scores), size_table(scores)])]
+    if history:
+        plates = training_plates({run.name: history})
+        sections.insert(0, Section("Training", f"The numbers are in {run_folder.HISTORY}.", plates=plates))
     return Page(f"Training run {run.resolve().name}", sections, headline(scores), facts)
 
 
