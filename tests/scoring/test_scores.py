@@ -184,10 +184,13 @@ def test_the_best_threshold_is_the_middle_of_its_plateau():
     assert (scores.best_score, scores.precision, scores.recall, scores.f1) == (pytest.approx(0.5, abs=0.002), 1, 1, 1)
 
 
-def test_the_best_threshold_serves_the_mean_over_classes_not_the_commonest():
-    truth = squares(range(11), labels=[0] * 10 + [1])
-    found = squares([*range(10), 20, 21, 10], labels=[0] * 12 + [1], scores=[0.9] * 10 + [0.4, 0.4, 0.3])
-    assert one_image(truth, found, classes="ab").best_score == pytest.approx(0.15, abs=0.002)
+@pytest.mark.parametrize(("rare", "best_score"), [(20, 0.15), (1, 0.65)])
+def test_the_best_threshold_serves_the_mean_over_classes_but_not_one_lucky_hit(rare, best_score):
+    """To find the rare class, it must let in 40 false alarms beside the 200 objects of the other."""
+    truth = squares(range(200 + rare), labels=[0] * 200 + [1] * rare)
+    places, scores = [*range(200), *range(300, 340), *range(200, 200 + rare)], [0.9] * 200 + [0.4] * 40 + [0.3] * rare
+    found = squares(places, labels=[0] * 240 + [1] * rare, scores=scores)
+    assert one_image(truth, found, classes="ab").best_score == pytest.approx(best_score, abs=0.002)
 
 
 def test_scores_in_percent_still_give_a_threshold():

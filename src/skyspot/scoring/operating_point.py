@@ -9,6 +9,9 @@ from skyspot.scoring.matching import Matcher, Matches
 FALLBACK_SCORE = 0.25
 """The threshold when no detection is right, so that every threshold is as bad as another."""
 
+FULL_WEIGHT_OBJECTS = 20
+"""A class with fewer has less say in the threshold. One lucky hit would otherwise let in the others' false alarms."""
+
 _STEPS = 1000
 
 
@@ -45,11 +48,16 @@ def totals_by_score(matcher: Matcher, matches: Matches) -> tuple[np.ndarray, np.
 
 
 def best_operating_point(matcher: Matcher, matches: Matches) -> OperatingPoint:
-    """Choose the one threshold that gives the highest mean F1 over the classes that have objects."""
+    """Choose the one threshold that gives the highest mean F1 over the classes, where small ones weigh less."""
     found, hit, false_alarm, objects = matcher.found, matches.hits[0], matches.false_alarms[0], matches.objects
     steps, hits, false_alarms = totals_by_score(matcher, matches)
     f1 = 2 * hits / np.maximum(hits + false_alarms + objects, 1)
-    step = _middle_of_peak(f1.sum(axis=1)) if hit.any() else int(np.searchsorted(steps, FALLBACK_SCORE))
+    weights = objects.clip(max=FULL_WEIGHT_OBJECTS)
+    step = (
+        _middle_of_peak(f1 @ weights / FULL_WEIGHT_OBJECTS)
+        if hit.any()
+        else int(np.searchsorted(steps, FALLBACK_SCORE))
+    )
 
     kept, shape = (hit | false_alarm) & (found.scores >= steps[step]), (matcher.image_count, matcher.class_count)
     found_counts = _tally(matcher.found_images[kept], found.labels[kept], shape)
