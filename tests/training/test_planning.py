@@ -8,7 +8,7 @@ from skyspot.scoring.scenes import labelled_pixels
 from skyspot.spec.recipe import Recipe
 from skyspot.training.batches import collate
 from skyspot.training.schedule import rate_share, shrunk_side_px
-from skyspot.training.sizing import choose_scale
+from skyspot.training.sizing import choose_first_size, choose_scale
 from skyspot.training.validation import sample_ground
 
 
@@ -23,6 +23,11 @@ def test_the_scale_follows_the_small_objects(side, scale):
 
 def test_a_rare_class_of_small_objects_sets_the_scale():
     assert choose_scale(squares([200] * 1000 + [39] * 30, [0] * 1000 + [1] * 30)) == 0.5
+
+
+@pytest.mark.parametrize(("side", "first_size"), [(12, 1), (19, 0.625)])
+def test_crops_start_small_only_where_the_objects_can_bear_it(side, first_size):
+    assert choose_first_size(squares([side] * 30 + [10 * side] * 30)) == first_size
 
 
 def test_the_default_rate_warms_up_stays_flat_and_falls():

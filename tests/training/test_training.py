@@ -116,7 +116,7 @@ def test_crops_start_small_unless_from_weights_and_grow_alike_across_a_resume(da
     monkeypatch.setattr(
         learner.Learner, "learn", lambda *given: sides.append(given[1].pixels.shape[1]) or learn(*given)
     )
-    options = {"epochs": 12, "settings": QUICK | {"crop_px": 160, "batch": 2}}
+    options = {"epochs": 6, "settings": QUICK | {"scale": 1.25, "crop_px": 160, "batch": 2}}
     skyspot.train(data, tmp_path / "straight", **options)
     assert [side for side, _ in groupby(sides)] == [160, 128, 160]  # the first few are timed
 

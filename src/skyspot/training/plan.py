@@ -20,7 +20,6 @@ from skyspot.training import sizing
 logger = logging.getLogger(__name__)
 
 UPRIGHT_TURN_DEG = 15.0
-SMALL_FIRST_SIZE = 0.625
 DEFAULT_EPOCHS = 60
 FEWEST_DEFAULT_STEPS = 1000
 LONGEST_DEFAULT_CPU_MINUTES = 30
@@ -60,7 +59,7 @@ def plan_recipe(
     choices = {
         "scale": profile.scale,
         "crop_px": crop_px,
-        "first_size": recipe.first_size or (SMALL_FIRST_SIZE if start_small else 1.0),
+        "first_size": recipe.first_size or (sizing.choose_first_size(targets) if start_small else 1.0),
         "batch": recipe.batch or sizing.choose_batch(crop_px),
         "mosaic_across": recipe.mosaic_across or sizing.choose_mosaic_across(targets, crop_px),
         "symmetries": symmetries,

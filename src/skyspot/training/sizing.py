@@ -11,6 +11,9 @@ MOST_ENLARGING = 1.4
 """Enlarging adds no detail, and each step then shows fewer objects."""
 TINY_OBJECT_PX = 12
 """Where the typical object stays below this, cells of 8 px are too coarse."""
+FIRST_SIZE = 0.625
+SMALLEST_TO_SHRINK_PX = 17.5
+"""Where the smallest tenth stay below this, shrunk crops cost more accuracy than their speed gains."""
 CROP_RANGE_PX = (256, 512)
 SMALLEST_PIECE_PX = 85
 """A mosaic's smaller pieces would show too little of an object's surroundings."""
@@ -18,12 +21,14 @@ BATCH_PIXELS = 8 * 256**2
 
 
 def choose_scale(objects: Detections) -> float:
-    """Working pixels per pixel of `objects`. Classes count equally, so a rare class of small objects is not lost."""
-    sides = _sides(objects)
-    counts = np.bincount(objects.labels)[objects.labels]
-    small = np.quantile(sides, 0.1, weights=1 / counts.clip(min=20), method="inverted_cdf")
-    scale = SMALL_OBJECT_PX / small
+    """Working pixels per pixel of `objects`."""
+    scale = SMALL_OBJECT_PX / _small_side(objects)
     return 1.0 if abs(scale - 1) < 0.1 else min(float(f"{scale:.2g}"), MOST_ENLARGING)
+
+
+def choose_first_size(objects: Detections) -> float:
+    """Crops start shrunk, unless the objects are too small for that. `objects` are in working pixels."""
+    return FIRST_SIZE if _small_side(objects) >= SMALLEST_TO_SHRINK_PX else 1.0
 
 
 def needs_fine_stride(objects: Detections) -> bool:
@@ -45,6 +50,12 @@ def choose_mosaic_across(objects: Detections, crop_px: int) -> int:
 
 def choose_batch(crop_px: int) -> int:
     return max(4, round(BATCH_PIXELS / crop_px**2))
+
+
+def _small_side(objects: Detections) -> float:
+    """What the smallest tenth stay within. Classes count equally, so a rare class of small objects is not lost."""
+    counts = np.bincount(objects.labels)[objects.labels]
+    return float(np.quantile(_sides(objects), 0.1, weights=1 / counts.clip(min=20), method="inverted_cdf"))
 
 
 def _sides(objects: Detections) -> np.ndarray:
