@@ -11,7 +11,8 @@ from training.predictions import make_raw, make_targets, random_targets
 from skyspot.nn.network import Network
 from skyspot.spec.architecture import ARCHITECTURES
 from skyspot.training.box_overlap import ciou, giou, iou, mpdiou
-from skyspot.training.criterion import build_criterion
+from skyspot.training.criterion import build_criterion, quality_focal_terms
+from skyspot.training.targets import Matches
 
 TINY, ANCHOR_FREE = ARCHITECTURES["yolov7-tiny"], ARCHITECTURES["skyspot-s"]
 LOSSES = {
@@ -83,6 +84,14 @@ def test_worked_loss_of_zhaos_equation_5():
 def test_the_auxiliary_head_counts_a_quarter():
     plain, helped = worked_terms(TINY), worked_terms(TINY.changed({"auxiliary": True}))
     assert helped["objectness"] == pytest.approx(1.25 * plain["objectness"])
+
+
+@pytest.mark.parametrize(("overlap", "loss"), [(1.0, 0), (0.8, 0.15), (0.4, 0.75)])
+def test_the_anchor_free_box_loss_grows_faster_than_the_miss(overlap, loss):
+    raw, first = make_raw(ANCHOR_FREE), torch.tensor([0])
+    targets, matches = make_targets(raw, [8, 8, 30, 30], [[0]]), Matches(first, first, first)
+    terms = quality_focal_terms(raw, targets, matches, torch.tensor([overlap]), torch.ones(1))
+    assert terms["box"].item() == pytest.approx(loss)
 
 
 def test_one_class_takes_no_class_loss():

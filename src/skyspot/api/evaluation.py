@@ -58,7 +58,7 @@ class Evaluation:
         counts = {name: row.objects for name, row in scores.classes.items() if row.objects}
         rare = [f"{name} ({count})" for name, count in counts.items() if count < FEWEST_TO_SCORE]
         if 0 < len(rare) < len(counts):
-            lines["Rare classes"] = f"{listed(rare)}: few objects, but a full share in the means and the best F1"
+            lines["Rare classes"] = f"{listed(rare)}: few objects, but a full share in the means"
         if self.passes != ONE_PASS:
             lines["Passes"] = f"scales {self.passes.spelt}" + ", with flips" * self.passes.flips
         if scores.official:
