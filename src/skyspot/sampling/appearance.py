@@ -10,6 +10,9 @@ from skyspot.spec.recipe import Recipe
 GREY = 114
 LEVELS = np.arange(256)
 MOST_HIDDEN = 0.6
+BLUR_SIGMA_PX = (0.4, 1.3)
+HAZE_LEVEL = (140, 240)
+HAZE_LETS_THROUGH = (0.35, 0.85)
 
 
 def vary_colour(pixels: np.ndarray, recipe: Recipe, is_rgb: bool, rng: np.random.Generator) -> np.ndarray:
@@ -30,6 +33,22 @@ def vary_colour(pixels: np.ndarray, recipe: Recipe, is_rgb: bool, rng: np.random
         gains = 1 + rng.uniform(-1, 1, 3) * recipe.tint
     mean = pixels[::8, ::8].mean(axis=(0, 1))  # about mid-grey instead, a dark scene would go black
     return _look_up(pixels, gains * (mean + contrast * (LEVELS[:, None] - mean)))
+
+
+def vary_sensor(pixels: np.ndarray, recipe: Recipe, is_rgb: bool, rng: np.random.Generator) -> np.ndarray:
+    """Imitate other sensors and weather: blur; for 8-bit imagery, also haze; for 8-bit RGB, also a single grey band."""
+
+    def happens(share: float) -> bool:
+        return share > 0 and rng.random() < share
+
+    if happens(recipe.blur_share):
+        pixels = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(*BLUR_SIGMA_PX)).reshape(pixels.shape)
+    if pixels.dtype == np.uint8 and happens(recipe.haze_share):
+        veil = rng.uniform(*HAZE_LEVEL) * rng.uniform(0.93, 1.07, pixels.shape[2])
+        pixels = _look_up(pixels, veil + rng.uniform(*HAZE_LETS_THROUGH) * (LEVELS[:, None] - veil))
+    if is_rgb and pixels.dtype == np.uint8 and happens(recipe.grey_share):
+        pixels = cv2.cvtColor(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+    return pixels
 
 
 def _look_up(pixels: np.ndarray, table: np.ndarray) -> np.ndarray:

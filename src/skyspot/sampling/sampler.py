@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from skyspot.sampling.appearance import occlude, vary_colour
+from skyspot.sampling.appearance import occlude, vary_colour, vary_sensor
 from skyspot.sampling.crop import Crop, mixup, mosaic
 from skyspot.sampling.store import Store
 from skyspot.sampling.warp import draw_distortion, warp
@@ -100,6 +100,7 @@ class Sampler:
         tile, nearby = self.store.read(spot.image, bounds), self.store.objects_in(spot.image, bounds)
         crop = warp(tile, nearby, self.store.images[spot.image].name, distortion, center, size, self.crop_px)
         crop.pixels = vary_colour(crop.pixels, self.recipe, self._is_rgb, rng)
+        crop.pixels = vary_sensor(crop.pixels, self.recipe, self._is_rgb, rng)
         return crop
 
 

@@ -193,7 +193,7 @@ _TINY = _YOLOV7.changed(
 DEFAULT_ARCHITECTURE = "skyspot-s"
 ARCHITECTURES: dict[str, Architecture] = {
     "skyspot-s": Architecture(short_last_stage=True, head="shared"),
-    "skyspot-m": Architecture(backbone="resnet34.tv_in1k"),
+    "skyspot-m": Architecture(backbone="resnet34.tv_in1k", short_last_stage=True, head="shared"),
     "yolov7": _YOLOV7,
     "yolov7-tiny": _TINY,
     "yolov7-improved": _YOLOV7.changed(ZHAO_CHANGES),

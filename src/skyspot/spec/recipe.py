@@ -1,4 +1,4 @@
-"""How to train. The defaults suit most data; the files in `recipes/` hold the papers' experiments."""
+"""How to train. The defaults suit most data; the files in `recipes/` hold particular experiments."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -52,6 +52,9 @@ class Recipe(BaseModel):
     hue: Share = 0.015
     saturation: Share = 0.6
     tint: Share = 0.075
+    blur_share: Share = 0.0
+    haze_share: Share = 0.0
+    grey_share: Share = 0.0
     occlusion_share: Share = 0.0
     mosaic_share: Share = 0.95  # several times the objects in a step, which is what a short run lacks
     mosaic_across: Annotated[int, Field(ge=2, le=8)] | None = None  # pieces along each side
@@ -78,6 +81,7 @@ class Recipe(BaseModel):
     keep: Literal["last", "best"] = "last"
     nms_iou: Share = 0.55
     quantize: bool = True
+    most_int8_loss: Share = 0.005  # of validation mAP50; if 8 bits lose more, the export stays in float
     report_on: Literal["val", "test"] | None = None  # score all of this part at the end, not just a sample
 
     @model_validator(mode="after")

@@ -25,7 +25,6 @@ from skyspot.training.budget import EXPORTS_TO_QUANTIZE, Budget, Rehearsal
 
 logger = logging.getLogger(__name__)
 
-MOST_INT8_LOSS = 0.005
 CALIBRATION_PIXELS = 16 * 256**2
 FEWEST_CALIBRATION_CROPS = 8
 TIMED_SIDE_PX = 640
@@ -102,7 +101,7 @@ def _try_int8(float_path: Path, float_scores: Scores, info: ModelInfo, budget: B
         logger.warning("The export stays in float, since this network could not be put in 8 bits: %r", error)
         return float_path, float_scores
     comparison = f"mAP50 {100 * scores.map50:.1f} in 8 bits, {100 * float_scores.map50:.1f} in float"
-    if scores.map50 < float_scores.map50 - MOST_INT8_LOSS:
+    if scores.map50 < float_scores.map50 - budget.recipe.most_int8_loss:
         logger.info("The export stays in float (%s).", comparison)
         return float_path, float_scores
     logger.info("The export is in 8 bits (%s).", comparison)
