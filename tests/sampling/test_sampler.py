@@ -21,6 +21,7 @@ from skyspot.training.plan import plan_input
 BOXES = [[40, 50, 70, 70], [200, 120, 220, 160], [300, 300, 330, 330]]
 PLAIN = {"brightness": 0, "hue": 0, "saturation": 0, "contrast": 0, "tint": 0}
 EVERYTHING = {"mosaic_share": 0.5, "mixup_share": 0.3, "occlusion_share": 0.3, "shear_deg": 5, "rotation_deg": 30}
+OTHER_SENSORS = {"blur_share": 1, "haze_share": 1, "grey_share": 1}
 
 
 def painted(boxes=BOXES, bands=3, ground=20, paint=220, dtype="uint8"):
@@ -91,7 +92,7 @@ def test_ground_outside_the_labelled_area_is_blank_and_teaches_nothing(tmp_path)
 def test_eight_wide_bands_pass_every_augmentation_unclipped(tmp_path):
     ground, paint = np.arange(8) * 100, 10_000 - np.arange(8) * 100
     pixels = painted(bands=8, ground=ground, paint=paint, dtype="uint16")
-    crops = sampler_of(tmp_path, pixels, Detections(BOXES), **EVERYTHING).batch(0)
+    crops = sampler_of(tmp_path, pixels, Detections(BOXES), **EVERYTHING, **OTHER_SENSORS).batch(0)
     stacked = np.stack([crop.pixels for crop in crops])
     assert stacked.shape == (40, 128, 128, 8)
     assert stacked.dtype == np.float32
@@ -109,6 +110,24 @@ def test_hue_is_left_alone_where_bands_are_not_colours(tmp_path):
 def test_contrast_leaves_a_dark_scene_visible(tmp_path):
     crops = sampler_of(tmp_path, painted(ground=10, paint=25), Detections(BOXES), object_share=1).batch(0)
     assert all(0 < crop.pixels.min() < 0.7 * crop.pixels.max() for crop in crops)
+
+
+def test_blur_haze_and_grey_each_change_the_look_and_leave_the_objects(tmp_path):
+    pixels = painted(ground=(20, 60, 20), paint=(220, 120, 120))
+
+    def first_crop(**settings):
+        return sampler_of(tmp_path, pixels, Detections(BOXES), object_share=1, batch=1, **PLAIN, **settings).batch(0)[0]
+
+    def steepest(crop):
+        return np.abs(np.diff(crop.pixels.astype(int), axis=1)).max()
+
+    plain, (blurred, hazy, grey) = first_crop(), (first_crop(**{name: 1}) for name in OTHER_SENSORS)
+    assert steepest(blurred) < steepest(plain)
+    assert blurred.pixels.mean() == pytest.approx(plain.pixels.mean(), abs=0.5)
+    assert hazy.pixels.min() > plain.pixels.min() + 10
+    assert 0.3 < hazy.pixels[..., 0].std() / plain.pixels[..., 0].std() < 0.9
+    assert np.ptp(grey.pixels, axis=2).max() == 0
+    assert all(np.array_equal(crop.objects.boxes, plain.objects.boxes) for crop in (blurred, hazy, grey))
 
 
 def test_a_mosaic_gives_its_largest_pieces_to_the_largest_objects(tmp_path):

@@ -91,12 +91,12 @@ class _Averaged(Raster):
         size = math.ceil(piece.width / across), math.ceil(piece.height / down)
         right, below = -piece.width % across, -piece.height % down
 
-        def shrink(image: np.ndarray) -> np.ndarray:
+        def average(image: np.ndarray) -> np.ndarray:
             if right or below:
                 image = cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_REPLICATE)
             return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 
-        return _filtered(tile, Window(piece.x // across, piece.y // down, *size), shrink)
+        return _filtered(tile, Window(piece.x // across, piece.y // down, *size), average)
 
 
 def as_type(tile: Tile, dtype: np.dtype) -> Tile:
@@ -104,6 +104,17 @@ def as_type(tile: Tile, dtype: np.dtype) -> Tile:
     if tile.pixels.dtype == dtype:
         return tile
     return replace(tile, pixels=(tile.pixels if dtype.kind == "f" else np.rint(tile.pixels)).astype(dtype))
+
+
+def shrink(levels: np.ndarray, width: int, height: int) -> np.ndarray:
+    """One (H, W, bands) array, averaged down to that size."""
+    return _on_all_bands(lambda image: cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA), levels)
+
+
+def _on_all_bands(apply: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray) -> np.ndarray:
+    if pixels.shape[2] in (1, 3, 4):  # OpenCV's exact, vectorised paths are for these
+        return np.atleast_3d(apply(pixels))
+    return np.dstack([apply(pixels[..., band]) for band in range(pixels.shape[2])])
 
 
 def _filter_type(dtype: np.dtype) -> np.dtype:
@@ -117,11 +128,7 @@ def _filtered(tile: Tile, window: Window, apply: Callable[[np.ndarray], np.ndarr
         return Canvas(window, bands, dtype).finish()
     if tile.valid is not None:
         tile.pixels[~tile.valid] = 0
-    stored = tile.pixels.astype(dtype, copy=False)
-    if bands in (1, 3, 4):
-        pixels = np.atleast_3d(apply(stored))
-    else:  # OpenCV's exact, vectorised paths are for 1, 3 and 4 channels.
-        pixels = np.dstack([apply(stored[..., band]) for band in range(bands)])
+    pixels = _on_all_bands(apply, tile.pixels.astype(dtype, copy=False))
     if tile.valid is None:
         return Tile(pixels, None, window)
 

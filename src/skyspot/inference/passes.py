@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 
-import cv2
 import numpy as np
 
 from skyspot.errors import SkyspotError
 from skyspot.geometry import Detections, boxes_around
+from skyspot.imagery.resampling import shrink
 
 SCALE_RANGE = (0.25, 4.0)
 
@@ -60,8 +60,3 @@ class Passes:
 
 
 ONE_PASS = Passes()
-
-
-def shrink(levels: np.ndarray, width: int, height: int) -> np.ndarray:
-    groups = [levels[..., band : band + 4] for band in range(0, levels.shape[2], 4)]  # OpenCV's limit
-    return np.dstack([cv2.resize(group, (width, height), interpolation=cv2.INTER_AREA) for group in groups])

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from skyspot.geometry.polygons import smallest_rectangles
-from skyspot.inference.passes import shrink
+from skyspot.imagery.resampling import shrink
 from skyspot.sampling.crop import Crop
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from skyspot.geometry import Detections
 from skyspot.geometry.polygons import polygon_areas
+from skyspot.scoring.operating_point import FULL_WEIGHT_OBJECTS
 
 SMALL_OBJECT_PX = 19.5
 """The size that the smallest tenth of the objects are brought to. Finer detail costs time and adds little."""
@@ -55,7 +56,7 @@ def choose_batch(crop_px: int) -> int:
 def _small_side(objects: Detections) -> float:
     """What the smallest tenth stay within. Classes count equally, so a rare class of small objects is not lost."""
     counts = np.bincount(objects.labels)[objects.labels]
-    return float(np.quantile(_sides(objects), 0.1, weights=1 / counts.clip(min=20), method="inverted_cdf"))
+    return float(np.quantile(_sides(objects), 0.1, weights=1 / counts.clip(min=FULL_WEIGHT_OBJECTS), method="inverted_cdf"))
 
 
 def _sides(objects: Detections) -> np.ndarray:
