@@ -22,7 +22,7 @@ from skyspot.spec.recipe import Recipe
 from skyspot.spec.settings import FalseAlarm, Length
 from skyspot.training import backward, crop_worker, feed, validation
 from skyspot.training.batches import collate
-from skyspot.training.budget import Budget, Rehearsal
+from skyspot.training.budget import LEAST_FOR_INT8_S, Budget, Rehearsal
 from skyspot.training.finish import calibration_crops, rehearse_export
 from skyspot.training.launch import Place
 from skyspot.training.learner import Learner
@@ -164,7 +164,8 @@ def test_after_a_gpu_time_is_kept_back_to_validate_8_bits_on_the_cpu(sampler, da
         budget.note_rehearsal(Rehearsal(1, cpu_s / (6 * 128**2)))
         return budget.plan(0.01, None), budget.clock.reserve_s
 
-    assert planned(50)[1] - planned(0)[1] == pytest.approx(50, abs=0.1)
+    assert planned(50)[1] - planned(10)[1] == pytest.approx(40, abs=0.1)
+    assert planned(10)[1] - planned(0)[1] == pytest.approx(10 - LEAST_FOR_INT8_S, abs=0.1)
     assert planned(500)[0] < planned(50)[0] == 1
 
 

@@ -21,6 +21,7 @@ MOST_INTERIM_VALIDATIONS = 50
 WORTH_TIMING_A_PART_S = 4  # in a shorter validation, a part's time would be mostly that of warming up
 TIMING_MARGIN = 1.2  # a machine's speed drifts, and an end that runs out of time ships no 8 bits
 EXPORTS_TO_SHIP, EXPORTS_TO_QUANTIZE = 2, 5  # what those take, in units of one export's time on this machine
+LEAST_FOR_INT8_S = 3  # a small validation leaves no margin for loading NNCF from a cold disk
 LEAST_TRAINING_SHARE = 0.25
 SPARE_S = 4  # for starting and leaving the program, and drawing the run's page
 
@@ -126,7 +127,8 @@ class Budget:
         if self.recipe.keep == "best":  # the last weights are validated, and then the best
             end_s += self._opening_s + float_s
         if self.recipe.quantize:  # 8 bits are validated on the CPU, whatever trained them; their speed is their margin
-            end_s += EXPORTS_TO_QUANTIZE * self.export_s + max(float_s, self._on_cpu_s(self.validate.dataset))
+            int8_s = max(float_s, self._on_cpu_s(self.validate.dataset), LEAST_FOR_INT8_S)
+            end_s += EXPORTS_TO_QUANTIZE * self.export_s + int8_s
         self.clock.reserve_s = end_s + self._report_s + SPARE_S
 
     def _on_cpu_s(self, dataset: Dataset) -> float:
