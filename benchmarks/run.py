@@ -2,7 +2,7 @@
 
     python benchmarks/run.py DATA [PART ...] [options]
 
-DATA holds nwpu-vhr10, visdrone2019-det, hit-uav and airbus-aircraft; only `training` needs more than the first.
+DATA holds nwpu-vhr10, visdrone2019-det, hit-uav and airbus-aircraft; most parts need only the first.
 With no PART, all run, in over four hours. Figures gather in the output folder's results.json and results.md.
 """
 
@@ -13,7 +13,7 @@ import traceback
 from pathlib import Path
 
 from harness.bench import OURS, Bench
-from parts import avx2, commands, networks, one_image, scanning, time_to_score, training
+from parts import avx2, built_in, commands, networks, one_image, scanning, time_to_score, training
 
 import skyspot
 from skyspot.spec.architecture import ARCHITECTURES
@@ -26,6 +26,7 @@ PARTS = {
     "networks": networks,
     "commands": commands,
     "avx2": avx2,
+    "built-in": built_in,
 }
 
 

@@ -72,6 +72,16 @@ def test_a_run_learns_and_reports_what_evaluate_finds(data, trained):
     assert float(history[-1]["box_loss"]) < float(history[0]["box_loss"]) / 2
 
 
+def test_scan_zoom_changes_how_a_model_scans_and_not_what_it_learns(data, tmp_path):
+    plain = skyspot.train(data, tmp_path / "plain", epochs=2, settings=QUICK).info
+    skyspot.train(data, tmp_path / "zoomed", epochs=1, settings=QUICK | {"scan_zoom": 1.5})
+    resumed = skyspot.train(data, tmp_path / "zoomed", epochs=2, resume=True).info
+    zoomed = skyspot.train(data, tmp_path / "straight", epochs=2, settings=QUICK | {"scan_zoom": 1.5}).info
+    assert zoomed.input.scale == resumed.input.scale == 1.5 * plain.input.scale
+    assert zoomed.object_sizes_px.p99 == 1.5 * plain.object_sizes_px.p99
+    assert equal(weights(tmp_path / "plain"), weights(tmp_path / "straight"))
+
+
 def test_a_path_an_array_and_a_pil_image_give_equal_boxes(tmp_path, trained):
     pixels = np.full((100, 150, 3), 90, np.uint8)
     pixels[20:40, 30:50], pixels[60:80, 100:120] = (220, 40, 40), (40, 40, 220)

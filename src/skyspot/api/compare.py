@@ -10,7 +10,7 @@ from typing import Any
 from skyspot.api.benchmark import Benchmark
 from skyspot.api.describe import describe, measure_latency_ms
 from skyspot.api.evaluation import Evaluation
-from skyspot.api.models import is_model, open_model, read_info, short_names
+from skyspot.api.models import find_model, is_model, open_model, read_info, short_names
 from skyspot.errors import SkyspotError
 from skyspot.files import user_path
 from skyspot.formats.options import ReadOptions
@@ -207,7 +207,7 @@ def _runtime_of(finder: Finder) -> str:
 def _cost(model: str | Path, device: str | None, runtime: str) -> Cost:
     latency_ms = measure_latency_ms(model, device)
     try:
-        size = describe(Path(model))
+        size = describe(find_model(model).path)  # a run may bear a preset's name
     except SkyspotError as error:  # PyTorch is not installed, and the scores are worth having without it
         log.info("Parameters and GFLOPs are left out. %s", error)
         return Cost(latency_ms=latency_ms, runtime=runtime)

@@ -13,7 +13,7 @@ import numpy as np
 from skyspot.api.models import open_model, read_info
 from skyspot.errors import SkyspotError, needs_train_extra
 from skyspot.imagery import InputProfile
-from skyspot.spec import run_folder
+from skyspot.spec import built_in, run_folder
 from skyspot.spec.architecture import ARCHITECTURES, Architecture
 from skyspot.spec.metadata import QUOTED_SIDE_PX, ModelInfo, ObjectSizes, Size
 
@@ -101,10 +101,10 @@ def _measure(architecture: Architecture, classes: int, bands: int) -> Size:
 
 
 def _stored_info(model: str | Path) -> ModelInfo:
-    if Path(model).name == str(model) and not Path(model).exists():
+    if model != built_in.NAME and Path(model).name == str(model) and not Path(model).exists():
         raise SkyspotError(
             f"There is no preset or model named {model}. "
-            f"Give a run folder, a model file, or one of: {', '.join(ARCHITECTURES)}."
+            f"Give a run folder, a model file, or one of: {', '.join([*ARCHITECTURES, built_in.NAME])}."
         )
     return read_info(model)
 

@@ -20,6 +20,7 @@ from skyspot.inference.passes import ONE_PASS, Passes
 from skyspot.inference.scan import Predict, gather, start_rows
 from skyspot.inference.workers import Workers, finish_in_order
 from skyspot.progress import Progress, silent
+from skyspot.spec import built_in
 from skyspot.spec.metadata import ModelInfo
 
 
@@ -148,8 +149,9 @@ class Detector:
         return Cluster(address, device, self._file, self._weights).scan
 
 
-def load(model: str | Path, device: str | None = None) -> Detector:
-    """Open a run folder, a `.onnx` file or a `.safetensors` file, by default on the best device present."""
+def load(model: str | Path | None = None, device: str | None = None) -> Detector:
+    """Open a run folder, a model file, or else the built-in model, by default on the best device present."""
+    model = built_in.FILE if model is None else model
     files = find_model(model)
     finder = Finder(*open_model(model, device))
     return Detector(finder, files.export or files.need_weights("detecting"), files.weights)

@@ -76,7 +76,7 @@ def explain(
     """Heat maps of each model's detections in one scene, by LayerCAM or, with `pooled`, by Grad-CAM.
 
     Args:
-        models: Run folders or .safetensors files. An export has no gradients.
+        models: Run folders, .safetensors files or the built-in model's name. Other exports have no gradients.
         out: A picture to write, or a GeoTIFF for a georeferenced scene.
         class_name: Explain only the detections of this class.
         at: Explain only the best detection that covers this x, y in scene pixels, however faint it is.
@@ -85,7 +85,10 @@ def explain(
     """
     if not models:
         raise SkyspotError("There is no model to explain. Give one with -m.")
-    weights = [find_model(model).need_weights("a heat map") for model in models]
+    stored = [find_model(model) for model in models]
+    weights = [files.need_weights("a heat map") for files in stored]
+    for files in stored:
+        files.note_terms()
     inputs = paths_among([source])
     with open_scene(source, bands=bands, gsd_m=gsd_m) as scene:
         if out is not None:
@@ -102,8 +105,8 @@ def explain(
             from skyspot.nn.weights import load_weights
         chosen = pick_device(device)
         loaded = [
-            (GradCam(network, layer, chosen, pooled), info, _label_of(class_name, info, file))
-            for file, (network, info) in zip(weights, map(load_weights, weights), strict=True)
+            (GradCam(network, layer, chosen, pooled), info, _label_of(class_name, info, model))
+            for model, (network, info) in zip(models, map(load_weights, weights), strict=True)
         ]
         maps: list[HeatMap] = []
         for name, (grad_cam, info, label) in zip(short_names(models), loaded, strict=True):
@@ -130,14 +133,14 @@ def _check_output(path: Path, header: SceneHeader, inputs: Sequence[Path], overw
     refuse_existing(path, overwrite)
 
 
-def _label_of(class_name: str | None, info: ModelInfo, file: Path) -> int | None:
+def _label_of(class_name: str | None, info: ModelInfo, model: str | Path) -> int | None:
     if class_name is None:
         return None
     if class_name in info.classes:
         return info.classes.index(class_name)
     alike = [label for label, name in enumerate(info.classes) if plain(name) == plain(class_name)]
     if len(alike) != 1:
-        raise SkyspotError(f"{file} has no class called {class_name}. Choose from: {listed(info.classes, 100)}.")
+        raise SkyspotError(f"{model} has no class called {class_name}. Choose from: {listed(info.classes, 100)}.")
     return alike[0]
 
 

@@ -24,12 +24,14 @@ def export(model: str | Path, out: str | Path, *, overwrite: bool = False) -> Mo
     if files.export and out.exists() and out.samefile(files.export):
         raise SkyspotError(f"{out} is the model itself. Choose another name.")
     refuse_existing(out, overwrite)
+    files.note_terms()
 
     if files.export:
         exported = read_onnx(files.export)
         with replacing(out) as draft:
             draft.write_bytes(exported.content)
-        log.info("Copied %s, which is exported already. For a fresh float32 export, give the weights.", files.export)
+        if not files.is_built_in:
+            log.info("Copied %s, which is exported already. For a float32 export, give the weights.", files.export)
         return exported.info
 
     with needs_train_extra(f"Exporting {files.path}"):

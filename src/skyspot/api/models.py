@@ -1,21 +1,23 @@
 """From what the user names as a model to a network that is ready to run, on the best device present."""
 
 import ctypes
+import filecmp
 import logging
 import platform
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 from skyspot.errors import SkyspotError, needs_train_extra
 from skyspot.files import user_path
 from skyspot.inference.runtime import Runtime
-from skyspot.spec import run_folder
+from skyspot.spec import built_in, run_folder
 from skyspot.spec.metadata import ModelInfo
 
 _PICKLE_SUFFIXES = {".pt", ".pth", ".ckpt", ".pkl", ".pickle"}
-_REMEDY = "Give a run folder that `skyspot train` wrote, or its .onnx or .safetensors file."
+_REMEDY = f"Give a run folder that `skyspot train` wrote, its .onnx or .safetensors file, or {built_in.NAME}."
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,17 @@ class ModelFiles:
     path: Path  # what the user named
     weights: Path | None = None
     export: Path | None = None
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.weights == self.export  # of no other model are the weights recovered from the export
+
+    def name_of(self, file: Path) -> str:
+        return built_in.NAME if self.is_built_in else str(file)
+
+    def note_terms(self) -> None:
+        if self.is_built_in:
+            log.warning("%s", built_in.TERMS)
 
     def need_weights(self, purpose: str) -> Path:
         """The weights' file, for a job that the export cannot do."""
@@ -42,10 +55,14 @@ def find_model(model: str | Path) -> ModelFiles:
     """Find a model's files by their names, opening none of them."""
     path = user_path(model)
     try:
+        if model == built_in.NAME and not _is_run(path):
+            return ModelFiles(built_in.FILE, built_in.FILE, built_in.FILE)
         if path.is_dir():
             return _find_in_run(path)
         if not path.is_file():
             raise SkyspotError(f"{path}: there is no such model. {_REMEDY}")
+        if path.suffix.lower() == ".onnx" and filecmp.cmp(path, built_in.FILE):
+            return ModelFiles(path, path, path)
         empty = path.stat().st_size == 0
     except OSError as error:
         raise SkyspotError(f"{path} could not be read: {error.strerror}. Check the path and permissions.") from error
@@ -64,9 +81,13 @@ def find_model(model: str | Path) -> ModelFiles:
 def is_model(source: str | Path) -> bool:
     """Whether a path stands for a model, even a faulty or absent one, and not for a file or folder of results."""
     path = user_path(source)
-    if path.is_dir():
-        return any((path / name).exists() for name in run_folder.ALL_FILES)
+    if path.is_dir() and source != built_in.NAME:
+        return _is_run(path)
     return path.suffix.lower() in ("", ".onnx", ".safetensors", *_PICKLE_SUFFIXES)
+
+
+def _is_run(folder: Path) -> bool:
+    return any((folder / name).exists() for name in run_folder.ALL_FILES)
 
 
 def short_names(sources: Sequence[str | Path]) -> list[str]:
@@ -99,31 +120,33 @@ def _find_in_run(folder: Path) -> ModelFiles:
 
 
 def open_model(model: str | Path, device: str | None = None, cores: int | None = None) -> tuple[Runtime, ModelInfo]:
-    """Open a run folder, a `.onnx` file or a `.safetensors` file.
+    """Open a run folder, a `.onnx` file, a `.safetensors` file or the built-in model.
 
     On the CPU the export runs, through OpenVINO. On a GPU, or where there is no export, the weights run, through
     PyTorch. With no `device` named, a GPU is taken if there is one that this model and this install can use.
     An export keeps to `cores` of the CPU.
     """
     files = find_model(model)
+    files.note_terms()
     if device is None:
         device = best_device() if files.weights else "cpu"
     if device == "cpu" and files.export:
         from skyspot.inference.openvino_runtime import OpenVinoRuntime
 
         runtime = OpenVinoRuntime(files.export, cores=cores)
-        log.info("Running %s on the CPU (OpenVINO, %s).", files.export, runtime.info.precision)
+        log.info("Running %s on the CPU (OpenVINO, %s).", files.name_of(files.export), runtime.info.precision)
         return runtime, runtime.info
 
     weights = files.need_weights(f"--device {device}")
-    with needs_train_extra(f"Running {weights} on {device}"):
+    name = files.name_of(weights)
+    with needs_train_extra(f"Running {name} on {device}"):
         from skyspot.nn.devices import device_name, pick_device
         from skyspot.nn.runtime import TorchRuntime
         from skyspot.nn.weights import load_weights
     chosen = pick_device(device)
     network, info = load_weights(weights)
     advice = " Its export, which `skyspot export` writes, runs faster there." if device == "cpu" else ""
-    log.info("Running %s on %s (PyTorch).%s", weights, device_name(chosen), advice)
+    log.info("Running %s on %s (PyTorch).%s", name, device_name(chosen), advice)
     return TorchRuntime(network, chosen), info
 
 
@@ -134,6 +157,9 @@ def best_device() -> str:
     try:
         with needs_train_extra("This machine has a GPU, but using it"):
             from skyspot.nn.devices import pick_device
+
+            for library in ("onnx", "safetensors", "timm"):  # PyTorch may be there for another program's sake
+                import_module(library)
     except SkyspotError as error:
         log.info("%s", error)
         return "cpu"

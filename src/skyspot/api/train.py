@@ -68,8 +68,11 @@ def make_job(
 ) -> Job:
     """From the arguments of `train` that say what to learn, and how."""
     read = {field.name: options.pop(field.name) for field in fields(ReadOptions) if field.name in options}
-    # The first process hands the weights to the others, whose machines need not have the file.
-    file = find_model(weights).need_weights("--weights") if weights and find_place().leads else None
+    file = None
+    if weights and find_place().leads:  # it hands the weights to the others, whose machines need not have the file
+        files = find_model(weights)
+        file = files.need_weights("--weights")
+        files.note_terms()
     return Job(data=data, options=ReadOptions(**read), weights=file, settings=settings or {}, **options)
 
 

@@ -12,6 +12,7 @@ from skyspot.cli.console import messages, print_json, print_table, progress_bar
 from skyspot.cli.options import Bands, Device, Flips, Gsd, Json, Overwrite, Scales, parse_bands, parse_scales
 from skyspot.files import user_path
 from skyspot.progress import Progress
+from skyspot.spec import built_in
 
 SOME_FAILED = 1
 INTERRUPTED = 130
@@ -19,8 +20,11 @@ INTERRUPTED = 130
 
 def detect(
     sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Images, folders, patterns, list files or URLs.")],
-    model: Annotated[Path, Option("--model", "-m", metavar="MODEL", help="A run folder, .onnx or .safetensors file.")],
     out: Annotated[Path, Option("--out", "-o", metavar="OUT", help="The output. Its suffix picks the format.")],
+    model: Annotated[
+        str | None,
+        Option("--model", "-m", metavar="MODEL", help=f"A run folder or model file. Default: {built_in.NAME}."),
+    ] = None,
     to: Annotated[
         str | None, Option(metavar="FORMAT", help="A format with no suffix: yolo, voc, dota, visdrone.")
     ] = None,

@@ -8,6 +8,7 @@ from typer import Option
 from skyspot.cli.console import print_json, print_table, progress_bar
 from skyspot.cli.data_options import Data, with_read_options
 from skyspot.cli.options import (
+    MODEL_HELP,
     Device,
     Flips,
     Json,
@@ -26,9 +27,7 @@ from skyspot.formats.options import ReadOptions
 def evaluate(
     data: Data,
     read: ReadOptions,
-    model: Annotated[
-        str | None, Option("--model", "-m", metavar="MODEL", help="A run folder, or a .safetensors or .onnx file.")
-    ] = None,
+    model: Annotated[str | None, Option("--model", "-m", metavar="MODEL", help=MODEL_HELP)] = None,
     detections: Annotated[
         Path | None,
         Option("--detections", metavar="FILE", help="Results to score: CSV, a map layer, COCO, DOTA or VisDrone."),

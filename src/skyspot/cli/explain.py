@@ -14,7 +14,7 @@ def explain(
     image: Annotated[str, Argument(metavar="IMAGE", help="A file or URL.")],
     models: Annotated[
         list[str],
-        Option("--model", "-m", metavar="MODEL", help="A run folder or .safetensors file. Repeat to compare."),
+        Option("--model", "-m", metavar="MODEL", help="A model with weights, or the built-in one. Repeat to compare."),
     ],
     out: Annotated[
         Path, Option("--out", "-o", metavar="HEAT.png", help="A picture, or a .tif for a georeferenced image.")

@@ -6,12 +6,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from skyspot.cli.console import print_json
-from skyspot.cli.options import Json, Overwrite
+from skyspot.cli.options import MODEL_HELP, Json, Overwrite
 from skyspot.files import user_path
 
 
 def export(
-    model: Annotated[str, Argument(metavar="MODEL", help="A run folder, or a .safetensors or .onnx file.")],
+    model: Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)],
     out: Annotated[Path, Option("--out", "-o", metavar="FILE.onnx", help="The file to write.")],
     overwrite: Overwrite = False,
     as_json: Json = False,

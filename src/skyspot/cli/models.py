@@ -9,11 +9,16 @@ from typer import Argument, Option
 from skyspot.cli.console import print_json, print_table, progress_bar
 from skyspot.cli.options import Device, Json, Overwrite, Settings
 from skyspot.errors import SkyspotError
+from skyspot.spec import built_in
 
 
 def models(
     model: Annotated[
-        str | None, Argument(metavar="[NAME|MODEL]", help="A preset, run folder or model file. Default: every preset.")
+        str | None,
+        Argument(
+            metavar="[NAME|MODEL]",
+            help=f"A preset, a run folder, a model file or {built_in.NAME}. Default: every preset.",
+        ),
     ] = None,
     classes: Annotated[int | None, Option("--classes", help="The number of classes of a preset. Default: 80.")] = None,
     settings: Settings = None,

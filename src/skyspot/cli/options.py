@@ -6,7 +6,9 @@ from typing import Annotated
 from typer import Option
 
 from skyspot.errors import SkyspotError
+from skyspot.spec import built_in
 
+MODEL_HELP = f"A run folder, a .safetensors or .onnx file, or the built-in {built_in.NAME}."
 Device = Annotated[str | None, Option("--device", help="cpu, cuda, cuda:N or mps. Default: the best present.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 Json = Annotated[bool, Option("--json", help="Leave only JSON on standard output.")]
@@ -33,7 +35,9 @@ Recipe = Annotated[
     str | None, Option("--recipe", metavar="NAME|FILE.toml", help="A paper's experiment, or your own file of settings.")
 ]
 Val = Annotated[Path | None, Option("--val", metavar="DATA", help="Other data to validate on.")]
-Weights = Annotated[Path | None, Option("--weights", metavar="MODEL", help="A skyspot model to start from.")]
+Weights = Annotated[
+    str | None, Option("--weights", metavar="MODEL", help=f"A model to start from, such as {built_in.NAME}.")
+]
 Seed = Annotated[int | None, Option("--seed", help="Decides the first weights and the crops. Default: 0.")]
 
 # Of evaluate and compare; the first, of inspect too.

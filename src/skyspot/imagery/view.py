@@ -106,7 +106,8 @@ class View(Raster):
         if gsd_m is None:
             return 1.0, 1.0
         if size_m is None:
-            self._notice(f"its resolution is unknown, and taken to be the model's {gsd_m:.3g} m; --gsd gives another")
+            if not self._training:  # with no scene's name, so that a folder of photographs draws one line
+                log.info("An unknown resolution is taken to be the model's %.3g m; --gsd gives another.", gsd_m)
             return 1.0, 1.0
         finest, coarsest = (None if self._training else profile.gsd_range_m) or (gsd_m / _SAME_SIZE, gsd_m * _SAME_SIZE)
         if finest <= min(size_m) and max(size_m) <= min(coarsest, _SQUARE * min(size_m)):

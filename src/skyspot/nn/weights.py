@@ -10,6 +10,7 @@ from safetensors.torch import save
 from skyspot.errors import SkyspotError
 from skyspot.files import replacing
 from skyspot.nn.network import Network
+from skyspot.nn.recovery import recover_tensors
 from skyspot.spec.metadata import METADATA_KEY, ModelInfo, damaged_model, parse_info
 
 
@@ -27,7 +28,9 @@ def write_safetensors(tensors: Mapping[str, torch.Tensor], metadata: dict[str, s
 
 
 def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], ModelInfo]:
-    """The stored tensors by name, on the CPU, with no network built."""
+    """The stored tensors by name, on the CPU. The built-in model's come from its export."""
+    if path.suffix.lower() == ".onnx":
+        return recover_tensors(path)
     try:
         tensors, metadata = read_safetensors(path)
     except (SafetensorError, OSError) as error:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
 from skyspot.errors import SkyspotError
+from skyspot.spec import built_in
 from skyspot.spec.overrides import with_overrides
 
 YOLO_BACKBONES = ("yolov7", "yolov7-tiny")
@@ -204,6 +205,8 @@ ARCHITECTURES: dict[str, Architecture] = {
 
 
 def find_architecture(name: str) -> Architecture:
+    if name == built_in.NAME:
+        raise SkyspotError(f"{name} is a trained model, not an architecture. To start from it, give --weights {name}.")
     if name not in ARCHITECTURES:
         raise SkyspotError(f"There is no architecture named {name}.\nChoose one of: {', '.join(ARCHITECTURES)}.")
     return ARCHITECTURES[name]

@@ -1,7 +1,8 @@
 """What a model knows about itself. The same JSON travels in its weights and in its export."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -56,6 +57,12 @@ class ModelInfo(BaseModel):
     @property
     def bands(self) -> int:
         return len(self.input.band_names)
+
+    def zoomed(self, factor: float) -> Self:
+        """The same model, scanning at `factor` times its working scale."""
+        sizes_px = ObjectSizes(**{name: factor * size for name, size in self.object_sizes_px})
+        profile = replace(self.input, scale=factor * self.input.scale)
+        return self.model_copy(update={"input": profile, "object_sizes_px": sizes_px})
 
 
 class _Version(BaseModel):

@@ -79,6 +79,7 @@ class Recipe(BaseModel):
     expects_weights: str | None = None  # what the experiment pre-trained on; a run without --weights says so
     refit_anchors: bool | None = None  # None: fit them unless they are set, or come with --weights
     keep: Literal["last", "best"] = "last"
+    scan_zoom: Annotated[float, Field(ge=0.5, le=2)] = 1.0  # the model scans at this multiple of the training scale
     nms_iou: Share = 0.55
     quantize: bool = True
     most_int8_loss: Share = 0.005  # of validation mAP50; if 8 bits lose more, the export stays in float

@@ -57,7 +57,8 @@ class Run:
     def __init__(self, folder: Path, record: RunRecord, learner: Learner, budget: Budget, overwrite: bool) -> None:
         self.folder, self.record, self.learner, self.budget = folder, record, learner, budget
         self.clock, self.sampler, self.team = budget.clock, budget.sampler, learner.team
-        self.recipe, self.info = record.settings.recipe, record.settings.info
+        self.recipe = record.settings.recipe
+        self.info = record.settings.info.zoomed(self.recipe.scan_zoom)  # as it is validated and shipped
         self._is_new, self._overwrite = learner.step == 0, overwrite
         self._losses: dict[str, list[float]] = defaultdict(list)
         self._alarms_to_feed: list[FalseAlarm] | None = record.false_alarms

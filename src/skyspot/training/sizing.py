@@ -56,7 +56,8 @@ def choose_batch(crop_px: int) -> int:
 def _small_side(objects: Detections) -> float:
     """What the smallest tenth stay within. Classes count equally, so a rare class of small objects is not lost."""
     counts = np.bincount(objects.labels)[objects.labels]
-    return float(np.quantile(_sides(objects), 0.1, weights=1 / counts.clip(min=FULL_WEIGHT_OBJECTS), method="inverted_cdf"))
+    weights = 1 / counts.clip(min=FULL_WEIGHT_OBJECTS)
+    return float(np.quantile(_sides(objects), 0.1, weights=weights, method="inverted_cdf"))
 
 
 def _sides(objects: Detections) -> np.ndarray:

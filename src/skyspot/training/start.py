@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from skyspot.errors import SkyspotError
@@ -12,6 +13,7 @@ from skyspot.files import user_path
 from skyspot.formats.splits import Splits
 from skyspot.nn.devices import device_name, is_out_of_memory
 from skyspot.nn.network import Network
+from skyspot.nn.recovery import measure_norms
 from skyspot.nn.size import measure_size
 from skyspot.nn.transfer import transfer_weights
 from skyspot.nn.weights import read_tensors
@@ -37,6 +39,7 @@ from skyspot.training.team import Team, join_team
 logger = logging.getLogger(__name__)
 
 UNVALIDATED_MIN_SCORE = 0.25
+CROPS_TO_MEASURE = 16
 CHOSEN_FROM_DATA = ("strides_px", "anchors", "epochs")  # what a run may have changed in its preset or recipe
 
 
@@ -106,6 +109,9 @@ def _start_run(job: Job, started: float, team: Team, resources: ExitStack) -> tu
 
     torch.manual_seed(seed)
     network = _first_network(info, recipe, tensors, source)
+    if source and source.precision == "int8":  # recovered from an export, which has no BatchNorm
+        pixels = np.stack([crop.pixels for crop in sampler.batch(0)[:CROPS_TO_MEASURE]])
+        measure_norms(network, torch.from_numpy(pixels).permute(0, 3, 1, 2).float())
     pretrained = architecture.has_timm_backbone and recipe.backbone_weights != "random"
 
     if job.steps:
