@@ -162,7 +162,14 @@ def test_json_has_the_promised_keys_and_nothing_else_is_printed(data, results):
 def test_the_printed_scores_name_their_split_protocol_and_cap(data, results):
     found = results("lake.tif,ship,0.01,150,50,170,70")
     result = run(data, "--detections", found, "--protocol", "coco", "--max-detections", 1)
-    for words in ("all images", "3 images, not cut into tiles", "coco", "at most 1 detections", "AP75 100.0", "95% interval"):
+    for words in (
+        "all images",
+        "3 images, not cut into tiles",
+        "coco",
+        "at most 1 detections",
+        "AP75 100.0",
+        "95% interval",
+    ):
         assert words in result.stdout
     assert "left 1 detections unscored" in result.stderr
 

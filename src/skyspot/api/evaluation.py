@@ -50,7 +50,8 @@ class Evaluation:
     def summary(self) -> dict[str, str]:
         """What was scored and how, and the main results, as lines of text by heading."""
         scores, intervals = self.scores, self.intervals
-        unit = "tiles, not whole scenes" if self.on_tiles else "image" + "s" * (scores.images != 1) + ", not cut into tiles"
+        images = "image" + "s" * (scores.images != 1)
+        unit = "tiles, not whole scenes" if self.on_tiles else f"{images}, not cut into tiles"
         lines = {
             "Data": f"{self.split}; {scores.objects:,} objects in {scores.images:,} {unit}",
             "Protocol": scores.protocol.describe(),

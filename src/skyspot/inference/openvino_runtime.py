@@ -58,6 +58,9 @@ class OpenVinoRuntime:
             raise damaged_model(path, f"OpenVINO cannot run its graph ({reason})") from error
         self._check_shapes(path)
         self._idle_requests: SimpleQueue[ov.InferRequest] = SimpleQueue()
+        # OpenVINO builds its tables of NumPy's types at their first use. Two threads that meet there can deadlock, one
+        # holding the table's lock and the other the GIL.
+        ov.Tensor(np.zeros(1, self._dtype)).element_type.to_dtype()
 
     def __call__(self, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         try:
