@@ -15,6 +15,7 @@ from skyspot.training.batches import Batch
 from skyspot.training.criterion import build_criterion
 from skyspot.training.targets import Targets
 from skyspot.training.team import Team
+from skyspot.training.winograd import fast_convolutions
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ class Backward:
             levels, targets = self._upload(batch, rows)
             # The anchored losses grow with the batch, as YOLOv7's does. The anchor-free one is a mean.
             weight = self._processes if self._network.architecture.anchored else len(levels) / len(batch)
-            with autocast(self._device):
+            with autocast(self._device), fast_convolutions(self._device):
                 raw = self._forward(levels)
             terms = self._criterion(raw, targets)
             weighted = weight * torch.stack(list(terms.values()))
