@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +7,10 @@ from torch import nn
 
 from skyspot.nn.network import Network
 from skyspot.spec.architecture import ARCHITECTURES
-from skyspot.training import winograd
+from skyspot.training import backward, winograd
+from skyspot.training.batches import Batch
+from skyspot.training.launch import Place
+from skyspot.training.team import Team
 from skyspot.training.winograd import Winograd, fast_convolutions
 
 
@@ -54,14 +59,22 @@ def test_its_output_may_be_changed_in_place():
 
 
 @pytest.mark.parametrize("name", ["skyspot-s", "yolov7-tiny-improved"])
-def test_a_whole_network_gives_the_same_scores(name):
+def test_training_takes_this_way_and_gets_the_same_gradients(monkeypatch, name):
     torch.manual_seed(0)
-    network, levels = Network(ARCHITECTURES[name], classes=3), 255 * torch.rand(2, 3, 192, 192)
-    with Winograd():
-        fast = network(levels).scores()
-    direct = network(levels).scores()
-    assert not torch.equal(fast, direct)
-    torch.testing.assert_close(fast, direct, rtol=1e-2, atol=0)
+    network = Network(ARCHITECTURES[name], classes=1)
+    pixels = np.random.default_rng(0).integers(256, size=(2, 192, 192, 3), dtype=np.uint8)
+    boxes, labels = np.float32([[[40, 50, 90, 120]]] * 2), np.zeros((2, 1), int)
+    batch = Batch(pixels, boxes, labels, np.ones((2, 192, 192), bool), None, np.ones((2, 1), np.float32), frozenset())
+    monkeypatch.setattr(backward, "autocast", nullcontext)
+
+    def gradients(context):
+        monkeypatch.setattr(backward, "fast_convolutions", lambda _: context)
+        network.zero_grad()
+        backward.Backward(network, Team(Place(), torch.device("cpu")))(batch)
+        return torch.cat([each.grad.flatten() for each in network.parameters() if each.grad is not None])
+
+    fast, direct = gradients(Winograd()), gradients(nullcontext())
+    assert 0 < (fast - direct).norm() < 0.05 * direct.norm()  # rounding tips some ReLUs and max-pools over
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ FEWEST_CHANNELS = 64  # with fewer, turning the tiles costs more than the produc
 
 
 def _along_both_axes(rows: list[list[float]]) -> Tensor:
-    matrix = torch.tensor(rows, dtype=torch.float32)
+    matrix = torch.tensor(rows, dtype=torch.float32, device="cpu")
     return torch.kron(matrix, matrix)
 
 
@@ -36,6 +36,7 @@ FROM_TILE = _along_both_axes(
     ]
 )
 FROM_KERNEL = _along_both_axes([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24**2
+FROM_FLIPPED_KERNEL = FROM_KERNEL.flip(1)
 TO_TILE = _along_both_axes([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]])
 
 
@@ -53,7 +54,7 @@ class Winograd(TorchFunctionMode):
     ) -> Any:
         if function is F.conv2d and args[3:] == ((1, 1), (1, 1), (1, 1), 1):  # stride, padding, dilation, groups
             x, kernels, bias = args[:3]
-            if bias is None and kernels.shape[2:] == (3, 3) and _gains(x, kernels):
+            if bias is None and kernels.shape[2:] == (3, 3) and x.dtype == torch.float32 and _gains(x, kernels):
                 return _Convolution.apply(x, kernels)
         return function(*args, **kwargs or {})
 
@@ -64,23 +65,22 @@ def _gains(x: Tensor, kernels: Tensor) -> bool:
 
 
 class _Convolution(torch.autograd.Function):
-    """Autograd could derive `backward`, but it is slow to add overlapping tiles together."""
+    """Autograd could derive `backward`, but it would keep the tiles, and be slow to add overlapping ones together."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, kernels: Tensor) -> Tensor:
-        tiles = _turn(FROM_TILE, _cut(x, margin=1))
-        context.save_for_backward(tiles, kernels)
-        return _join(tiles @ _turn_kernels(kernels).mT, x.shape)
+        context.save_for_backward(x, kernels)
+        return _join(_turn(FROM_TILE, _cut(x, margin=1)) @ _turn(FROM_KERNEL, _by_cell(kernels)).mT, x.shape)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor]:
-        (tiles, kernels), (gradient,) = context.saved_tensors, gradients
-        by_turned_kernels = _turn(TO_TILE.T, _cut(gradient, margin=0)).mT @ tiles
-        by_kernels = _turn(FROM_KERNEL.T, by_turned_kernels.transpose(0, 1)).unflatten(0, (3, 3)).permute(2, 3, 0, 1)
+        """Both gradients are convolutions of the output's, so they share its tiles."""
+        (x, kernels), tiles = context.saved_tensors, _turn(FROM_TILE, _cut(gradients[0], margin=1))
+        products = tiles.mT @ _turn(TO_TILE.T, _cut(x, margin=0))
+        by_kernels = _turn(FROM_FLIPPED_KERNEL.T, products.transpose(0, 1)).unflatten(0, (3, 3)).permute(2, 3, 0, 1)
         if not context.needs_input_grad[0]:
             return None, by_kernels
-        products = _turn(FROM_TILE, _cut(gradient, margin=1)) @ _turn_kernels(kernels.flip(2, 3))
-        return _join(products, gradient.shape), by_kernels
+        return _join(tiles @ _turn(FROM_FLIPPED_KERNEL, _by_cell(kernels)), x.shape), by_kernels
 
 
 def _cut(x: Tensor, margin: int) -> Tensor:
@@ -96,9 +96,9 @@ def _turn(matrix: Tensor, tiles: Tensor) -> Tensor:
     return torch.bmm(matrix.expand(len(tiles), -1, -1), tiles).transpose(0, 1)
 
 
-def _turn_kernels(kernels: Tensor) -> Tensor:
-    """(36, outputs, inputs)."""
-    return _turn(FROM_KERNEL, kernels.permute(0, 2, 3, 1).flatten(1, 2))
+def _by_cell(kernels: Tensor) -> Tensor:
+    """(outputs, 9, inputs), which `_turn` takes as it does tiles."""
+    return kernels.permute(0, 2, 3, 1).flatten(1, 2)
 
 
 def _join(products: Tensor, shape: torch.Size) -> Tensor:
