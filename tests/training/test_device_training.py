@@ -169,6 +169,16 @@ def test_after_a_gpu_time_is_kept_back_to_validate_8_bits_on_the_cpu(sampler, da
     assert planned(500)[0] < planned(50)[0] == 1
 
 
+def test_the_time_kept_back_grows_with_the_pixels_that_scan_zoom_adds(sampler, dataset):
+    def reserve_s(scan_zoom):
+        zoomed = Sampler(sampler.store, RECIPE.model_copy(update={"scan_zoom": scan_zoom}), seed=1)
+        budget = Budget(Clock(Length(minutes=60), 0), zoomed, Splits(dataset, dataset, dataset, ""), DEFAULT_OPTIONS)
+        budget.note_rehearsal(Rehearsal(1, 10 / (6 * 128**2)))
+        return budget.clock.reserve_s
+
+    assert reserve_s(2) - reserve_s(1) == pytest.approx(30, abs=0.1)
+
+
 @pytest.mark.parametrize(
     ("keep", "done", "every"),
     [("last", 0, 1 / 2), ("best", 0, 1 / 4), ("last", 0.8, 0.1)],

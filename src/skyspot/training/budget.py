@@ -57,7 +57,8 @@ class Budget:
         self.only_times_validation = False
         self.total_s = self.export_s = self._cpu_pixel_s = self._opening_s = self._report_s = 0.0
         self._processes = processes
-        self._working_share = float(sampler.store.scales.prod(axis=1).mean())  # working pixels per scene pixel
+        # Scanned pixels per scene pixel.
+        self._working_share = float(sampler.store.scales.prod(axis=1).mean()) * self.recipe.scan_zoom**2
 
     @property
     def reported(self) -> Dataset:
