@@ -287,6 +287,7 @@ def test_classes_are_renamed_merged_kept_and_ignored(tmp_path):
     assert dataset.images[0].objects.labels.tolist() == [1, 1, 1, 0, 0, -1]
     assert faults(dataset) == {"Labels of classes that were not kept": 1}
     assert dataset.with_classes(["Ship"]).images[0].objects.labels.tolist() == [0, 0, 0, -1]
+    assert dataset.with_classes(["Ship", "SHIP", "vehicle"]).images[0].objects.labels.tolist() == [2, 2, -1]
     with pytest.raises(SkyspotError, match=r"--classes: there is no class 'boat'.*ship"):
         read(tmp_path, classes=("boat",))
 

@@ -28,6 +28,18 @@ def test_classes_are_kept_by_name(architecture):
     assert 0.9 < report.shares["heads"] < 1
 
 
+def test_class_names_may_differ_in_case_and_punctuation():
+    source, network, report = transfer(TINY, TINY, ("Plane", "SHIP_"))
+    torch.testing.assert_close(network(LEVELS).scores()[..., [1, 0]], source(LEVELS).scores())
+    assert (report.kept_classes, report.new_classes) == (("Plane", "SHIP_"), ())
+
+
+def test_a_name_that_could_mean_two_classes_starts_afresh():
+    tensors, network = tiny_network(tiny_info(architecture=TINY)).state_dict(), Network(TINY, 2)
+    report = transfer_weights(network, ("SHIP", "Ship"), tensors, ("ship", "Ship"), TINY)
+    assert (report.kept_classes, report.new_classes) == (("Ship",), ("SHIP",))
+
+
 def test_a_new_layer_keeps_its_own_statistics():
     source, network, report = transfer(TINY, TINY.changed({"sfc": True, "skip_connections": True}))
     assert not network.backbone.stages[0].norm.running_mean.any()

@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 
 from skyspot.errors import SkyspotError
-from skyspot.formats.names import plain
+from skyspot.formats.names import meant_by
 from skyspot.formats.text import listed
 from skyspot.geometry import NO_CLASS, Detections, Flag
 
@@ -125,9 +125,7 @@ class Dataset:
     def class_index(self, name: str) -> int:
         """The class that a model or a file of detections means, or `NO_CLASS`. Case and punctuation may differ."""
         known = {**self.aliases, **{own: index for index, own in enumerate(self.classes)}}
-        if name in known:
-            return known[name]
-        alike = sorted({index for other, index in known.items() if plain(other) == plain(name)})
+        alike = sorted({known[other] for other in meant_by(name, known)})
         if len(alike) > 1:
             raise SkyspotError(
                 f"The detections' class {name} could be any of {listed(self.classes[index] for index in alike)}. "
@@ -137,10 +135,8 @@ class Dataset:
 
     def with_classes(self, classes: Sequence[str]) -> "Dataset":
         """Number the labels by another list of classes, matched by name. Those of other classes are left out."""
-        indices = {plain(name): index for index, name in enumerate(classes)}
-        mapped = [
-            classes.index(name) if name in classes else indices.get(plain(name), NOT_KEPT) for name in self.classes
-        ]
+        matches = (meant_by(name, classes) for name in self.classes)
+        mapped = [classes.index(alike[0]) if len(alike) == 1 else NOT_KEPT for alike in matches]
         lookup = np.array([*mapped, NO_CLASS])  # NO_CLASS, being -1, picks the last
         images, dropped = [], 0
         for image in self.images:

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -30,6 +30,11 @@ class ImageFile(NamedTuple):
 def plain(word: str) -> str:
     """A word without the case, spaces and punctuation that differ from one tool to the next."""
     return re.sub(r"[\W_]+", "", tidy(word).casefold()) or word
+
+
+def meant_by(word: str, names: Collection[str]) -> list[str]:
+    """The name that is spelt as `word` is, or else all that are the same when `plain`."""
+    return [word] if word in names else [name for name in names if plain(name) == plain(word)]
 
 
 def tidy(name: str) -> str:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from skyspot.errors import SkyspotError
+from skyspot.formats.names import meant_by
 from skyspot.nn.heads import Predictor, geometry_fields
 from skyspot.nn.network import Network
 from skyspot.spec.architecture import Architecture
@@ -43,8 +44,8 @@ def transfer_weights(
     """
     own = network.state_dict()  # shares the network's memory
     loaded: dict[str, int] = {}  # values copied, by tensor
-    common = [name for name in classes if name in source_classes]
-    pairs = [(classes.index(name), source_classes.index(name)) for name in common]
+    common = {name: alike[0] for name in classes if len(alike := meant_by(name, source_classes)) == 1}
+    pairs = [(classes.index(mine), source_classes.index(theirs)) for mine, theirs in common.items()]
     if source_architecture.anchored and len(source_classes) == 1:
         pairs = []  # its one class logit was never trained
     kept: list[str] = []
@@ -58,7 +59,7 @@ def transfer_weights(
                     layer, tensors, source_tensors, source_architecture, len(source_classes), pairs
                 )
                 loaded |= copied
-                kept = common if copied and layer.classes else kept
+                kept = list(common) if copied and layer.classes else kept
     loaded |= _copy_layers(own, source_tensors, network.bands)
 
     shares = {
