@@ -82,7 +82,7 @@ class Recipe(BaseModel):
     scan_zoom: Annotated[float, Field(ge=0.5, le=2)] = 1.0  # the model scans at this multiple of the training scale
     nms_iou: Share = 0.55
     quantize: bool = True
-    most_int8_loss: Share = 0.005  # of validation mAP50; if 8 bits lose more, the export stays in float
+    most_int8_loss: Share = 0.005  # of validation mAP50; if 8 bits lose more, and mAP agrees, they are not shipped
     report_on: Literal["val", "test"] | None = None  # score all of this part at the end, not just a sample
 
     @model_validator(mode="after")

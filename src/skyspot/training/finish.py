@@ -101,11 +101,25 @@ def _try_int8(float_path: Path, float_scores: Scores, info: ModelInfo, budget: B
         logger.warning("The export stays in float, since this network could not be put in 8 bits: %r", error)
         return float_path, float_scores
     comparison = f"mAP50 {100 * scores.map50:.1f} in 8 bits, {100 * float_scores.map50:.1f} in float"
-    if scores.map50 < float_scores.map50 - budget.recipe.most_int8_loss:
+    if scores.map and float_scores.map:
+        comparison += f"; mAP {100 * scores.map:.1f} and {100 * float_scores.map:.1f}"
+    if confirmed_loss(float_scores, scores) > budget.recipe.most_int8_loss:
         logger.info("The export stays in float (%s).", comparison)
         return float_path, float_scores
     logger.info("The export is in 8 bits (%s).", comparison)
     return path, scores
+
+
+def confirmed_loss(before: Scores, after: Scores) -> float:
+    """The fall in mAP50, as far as mAP falls by the same share of itself.
+
+    One box of a rare class that slips under an IoU of 0.5 can move mAP50 by a point. mAP, over ten thresholds, hardly
+    feels that, while real damage lowers both.
+    """
+    loss = before.map50 - after.map50
+    if not before.map or after.map is None:
+        return loss
+    return min(loss, before.map50 * (1 - after.map / before.map))
 
 
 def calibration_crops(store: Store, crop_px: int) -> list[np.ndarray]:
