@@ -1,6 +1,6 @@
 """Measure training and scanning on a GPU beside plain eager loops, on generated imagery. Nothing is downloaded.
 
-python benchmarks/gpu.py [--device cuda] [--models skyspot-s ...] [--seconds 15] [--no-compile]
+python benchmarks/gpu.py [--device cuda] [--models skyspot-s ...] [--seconds 15]
 python benchmarks/gpu.py --device cpu --models yolov7-tiny --seconds 1 --side 640 --crop 64 --batch 2  # a quick trial
 """
 
@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 from unittest.mock import patch
 
@@ -37,7 +37,7 @@ from skyspot.spec.architecture import ARCHITECTURES
 from skyspot.spec.metadata import ModelInfo
 from skyspot.spec.recipe import Recipe
 from skyspot.training import plan
-from skyspot.training.batches import Batch, collate
+from skyspot.training.batches import Batch
 from skyspot.training.criterion import build_criterion
 from skyspot.training.feed import open_feed
 from skyspot.training.learner import Learner
@@ -46,8 +46,7 @@ from skyspot.training.team import Team, join_team
 
 TRAINING_SIDE_PX = 2048
 MIN_SCORE = 0.25
-WARM_UP_STEPS = 4  # a compiled network records its CUDA graphs in the first three
-LATE_STEP = 10_000  # by which BatchNorm's momenta are steady, so that the network may be compiled
+WARM_UP_STEPS = 20  # in which CUDA graphs are recorded, and the batches that were drawn ahead are used up
 COMPARED_SIDE_PX, COMPARED_SLOTS = 512, 100
 
 
@@ -130,24 +129,19 @@ def plain_training(network: Network, batches: Iterator[Batch], device: torch.dev
     return step
 
 
-def measure_training(
-    name: str, network: Network, sampler: Sampler, team: Team, table: Table, compiled: bool
-) -> Network:
-    """Returns the network as those steps left it."""
+def measure_training(name: str, network: Network, sampler: Sampler, team: Team, table: Table) -> Network:
+    """The plain loop gets its crops from skyspot's workers too. Returns the network as skyspot's steps left it."""
     device, crops = team.device, sampler.batch_size
-
-    def add(loop: str, step: Callable[[], object], plain: float = 0) -> float:
-        return table.add(f"{name} | Train: {loop}", step, crops, "crops", plain, WARM_UP_STEPS)
-
-    plain = add("plain", plain_training(network, (collate(sampler.batch(step)) for step in count()), device))
+    steps = 1 if device.type == "cpu" else WARM_UP_STEPS
     with open_feed(sampler, team.place, device.type) as batches:
         batches.start(0)
-        add("plain, fed by skyspot's workers", plain_training(network, batches, device), plain)
+        plain = table.add(f"{name} | Train: plain", plain_training(network, batches, device), crops, "crops", 0, steps)
         learner = Learner(network, sampler.recipe, team, pretrained=False)
-        add("skyspot", lambda: learner.learn(next(batches), min(learner.step / 60, 1)), plain)
-        if compiled:
-            learner.step += LATE_STEP
-            add("skyspot, compiled", lambda: learner.learn(next(batches), 0.1, long_to_go=True), plain)
+
+        def step() -> object:
+            return learner.learn(next(batches), min(learner.step / 60, 1))
+
+        table.add(f"{name} | Train: skyspot", step, crops, "crops", plain, steps)
     return learner.average
 
 
@@ -232,8 +226,7 @@ def main(options: argparse.Namespace, team: Team, folder: Path) -> None:
                 nms_iou=recipe.nms_iou,
             )
             torch.manual_seed(0)
-            compiled = options.compile and team.device.type == "cuda"
-            network = measure_training(name, Network(info.architecture, len(CLASSES)), sampler, team, table, compiled)
+            network = measure_training(name, Network(info.architecture, len(CLASSES)), sampler, team, table)
             measure_scanning(name, network, info, scene, table)
             notes += agreement(name, network, scene, team.device)
     print("", *notes, sep="\n")
@@ -249,7 +242,6 @@ if __name__ == "__main__":
     parser.add_argument("--side", type=int, default=12_288, help=f"of the scanned scene; {COMPARED_SIDE_PX} px or more")
     parser.add_argument("--crop", type=int, default=256)
     parser.add_argument("--batch", type=int, default=32)
-    parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True)
     arguments = parser.parse_args()
     with join_team(arguments.device) as alone, tempfile.TemporaryDirectory() as scratch:
         main(arguments, alone, Path(scratch))

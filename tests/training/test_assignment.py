@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 from training.predictions import make_raw, make_targets, random_targets
 
-from skyspot.nn.slots import level_priors
 from skyspot.spec.architecture import ARCHITECTURES
 from skyspot.training import ota
 from skyspot.training.box_overlap import iou
@@ -20,13 +19,13 @@ TINY, ANCHOR_FREE = ARCHITECTURES["yolov7-tiny"], ARCHITECTURES["skyspot-s"]
 
 
 def as_set(matches):
-    return set(zip(*(field.tolist() for field in matches), strict=True))
+    return set(zip(*(field.tolist() for field in matches[:3]), strict=True))
 
 
 def proposed_places(box, coarse=False):
     """The (stride, column, row) of the cells, and the anchors' sizes, that one box proposes."""
     raw = make_raw(TINY)
-    slots = ota.propose(raw.slots, level_priors(TINY), make_targets(raw, box, [[0]]), coarse).slots
+    slots = ota.propose(raw.slots, make_targets(raw, box, [[0]]), coarse).slots
     strides = raw.slots.strides[slots]
     cells = torch.cat([strides, raw.slots.centres[slots] // strides], 1)
     return set(map(tuple, cells.tolist())), set(map(tuple, raw.slots.priors[slots].tolist()))
@@ -73,7 +72,7 @@ def plain_ota(raw, targets, proposed):
 def test_batched_ota_equals_the_plain_rule_in_any_chunks(seed, objects, pairs_per_chunk):
     raw = make_raw(TINY, batch=3, height=64, width=96, spread=0.5)
     targets = random_targets(raw, objects, seed)
-    proposed = ota.propose(raw.slots, level_priors(TINY), targets)
+    proposed = ota.propose(raw.slots, targets)
     with pytest.MonkeyPatch.context() as patch, torch.no_grad():
         patch.setattr(ota, "PAIRS_PER_CHUNK", pairs_per_chunk)
         assert as_set(ota.assign_ota(raw, raw.boxes(), targets, proposed, 10)) == plain_ota(raw, targets, proposed)
@@ -82,7 +81,6 @@ def test_batched_ota_equals_the_plain_rule_in_any_chunks(seed, objects, pairs_pe
 DENSE_IMAGE = """
 import resource
 from training.predictions import make_raw, make_targets, random_targets
-from skyspot.nn.slots import level_priors
 from skyspot.spec.architecture import ARCHITECTURES
 from skyspot.training.ota import assign_ota, propose
 
@@ -90,7 +88,7 @@ architecture = ARCHITECTURES["yolov7"]
 raw = make_raw(architecture, height=1024, width=1024, classes=15)
 drawn = random_targets(raw, 2000)
 targets = make_targets(raw, drawn.boxes, drawn.labels.abs())
-proposed = propose(raw.slots, level_priors(architecture), targets)
+proposed = propose(raw.slots, targets)
 before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 matches = assign_ota(raw, raw.boxes(), targets, proposed, 10)
 print(len(matches.objects.unique()), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)

@@ -1,4 +1,6 @@
 import math
+from contextlib import nullcontext
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +14,7 @@ from skyspot.nn.network import Network
 from skyspot.spec.architecture import ARCHITECTURES
 from skyspot.training.box_overlap import ciou, giou, iou, mpdiou
 from skyspot.training.criterion import build_criterion, quality_focal_terms
-from skyspot.training.targets import Matches
+from skyspot.training.targets import Matches, Targets
 
 TINY, ANCHOR_FREE = ARCHITECTURES["yolov7-tiny"], ARCHITECTURES["skyspot-s"]
 LOSSES = {
@@ -89,7 +91,7 @@ def test_the_auxiliary_head_counts_a_quarter():
 @pytest.mark.parametrize(("overlap", "loss"), [(1.0, 0), (0.8, 0.15), (0.4, 0.75)])
 def test_the_anchor_free_box_loss_grows_faster_than_the_miss(overlap, loss):
     raw, first = make_raw(ANCHOR_FREE), torch.tensor([0])
-    targets, matches = make_targets(raw, [8, 8, 30, 30], [[0]]), Matches(first, first, first)
+    targets, matches = make_targets(raw, [8, 8, 30, 30], [[0]]), Matches(first, first, first, first == 0)
     terms = quality_focal_terms(raw, targets, matches, torch.tensor([overlap]), torch.ones(1))
     assert terms["box"].item() == pytest.approx(loss)
 
@@ -107,6 +109,35 @@ def test_a_batch_with_no_object_trains_as_background(architecture, labels):
     sum(terms.values()).backward()
     assert terms["box"] == 0
     assert ((raw.objectness if architecture.anchored else raw.classes).grad > 0).all()
+
+
+ORIENTED = ANCHOR_FREE.changed({"oriented": True})
+with_oriented = pytest.mark.parametrize("architecture", [*LOSSES.values(), ORIENTED], ids=[*LOSSES, "oriented"])
+
+
+@with_oriented
+@given(seed=st.integers(0, 999), objects=st.integers(1, 8))
+def test_fixed_shapes_change_no_loss_and_no_gradient(architecture, seed, objects):
+    def outcome(fixed_shapes):
+        raw = make_raw(architecture, batch=2)
+        targets = replace(random_targets(raw, objects, seed), fixed_shapes=fixed_shapes)
+        if architecture.oriented:
+            raw, targets = replace(raw, turns=raw.classes.sin()), replace(targets, angles=targets.boxes[..., 0] % 3)
+        terms = losses(architecture, raw, targets)
+        return terms, torch.autograd.grad(sum(terms.values()), [raw.box_codes, raw.classes])
+
+    torch.testing.assert_close(outcome(True), outcome(False))
+
+
+@with_oriented
+def test_with_fixed_shapes_no_value_is_read_from_the_device(architecture, monkeypatch):
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # it does not know this device
+    network = Network(architecture, 2).to("meta")
+    labels = torch.empty(2, 4, dtype=torch.long, device="meta")
+    background = torch.empty(2, 64, 64, dtype=torch.bool, device="meta")
+    targets = Targets(torch.empty(2, 4, 4, device="meta"), labels, background, labels.float(), labels.float(), True)
+    terms = build_criterion(network)(network(torch.empty(2, 3, 64, 64, device="meta")), targets)
+    assert all(term.is_meta for term in terms.values())
 
 
 @every_loss

@@ -26,6 +26,7 @@ from skyspot.training.budget import LEAST_FOR_INT8_S, Budget, Rehearsal
 from skyspot.training.finish import calibration_crops, rehearse_export
 from skyspot.training.launch import Place
 from skyspot.training.learner import Learner
+from skyspot.training.norm_statistics import NormStatistics
 from skyspot.training.schedule import Clock
 from skyspot.training.team import Team
 
@@ -122,21 +123,14 @@ def test_no_room_for_one_crop_is_an_error(sampler):
         backward.Backward(with_room_for(0, tiny_network(tiny_info())), ALONE)(collate(sampler.batch(0)))
 
 
-def test_compiling_waits_for_steady_momenta_and_its_failure_costs_no_step(sampler, monkeypatch, caplog):
-    tries = []
-
-    def without_triton(levels):
-        tries.append(learner.step)
-        raise RuntimeError("Cannot find a working triton installation.")
-
-    monkeypatch.setattr(torch, "compile", lambda *_, **__: without_triton)
-    network = tiny_network(tiny_info())
-    for layer in network.modules():
-        layer.momentum = 0.55  # reached with the fourth batch, of which `tiny_network` has run one
-    learner = Learner(network, RECIPE, ALONE, pretrained=False)
-    assert all(learner.learn(collate(sampler.batch(step)), 0.1, long_to_go=True) for step in range(4))
-    assert tries == [2]
-    assert "without compiling" in caplog.text
+def test_statistics_forget_their_start_at_once_and_then_slow_to_the_layers_own_pace():
+    norm = torch.nn.BatchNorm2d(1, momentum=0.6)
+    statistics, means = NormStatistics(norm), []
+    for step, level in enumerate([10.0, 0.0, 0.0]):
+        with statistics.updating(step):
+            norm(torch.full((2, 1, 2, 2), level))
+        means.append(norm.running_mean.item())
+    assert means == pytest.approx([10, 10 * (1 - 0.5**0.5), 10 * (1 - 0.5**0.5) * 0.4])
 
 
 def test_a_step_whose_scaled_gradients_overflow_changes_no_weight(sampler, monkeypatch):

@@ -1,4 +1,4 @@
-"""One GDAL data set, used safely: one thread at a time, a capped cache, retries, and errors fit to show."""
+"""One GDAL data set, used safely: a handle for each thread, a capped cache, retries, and errors fit to show."""
 
 import logging
 import os
@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import rasterio
@@ -47,6 +48,21 @@ _REMOTE_OPTIONS = _OPTIONS | {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"}  # no
 _file_in_use: ContextVar["GdalFile | None"] = ContextVar("file_in_use", default=None)
 
 
+@dataclass
+class _Handle:
+    """GDAL lets one thread at a time use an open data set."""
+
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    dataset: rasterio.DatasetReader | None = None
+    process: int = 0
+
+    def close(self) -> None:
+        if self.dataset is not None:
+            self.dataset.close()
+            self.dataset = None
+            _cache.release()
+
+
 class GdalFile:
     """A data set, or one of its overviews, that opens when it is first used."""
 
@@ -54,56 +70,61 @@ class GdalFile:
         self.path, self.name, self.remote = path, name, is_remote(path)
         self.urls = [path] if self.remote else []  # its own, and once open, those of a mosaic's parts
         self._open_options = {} if overview is None else {"overview_level": overview}
-        self._dataset: rasterio.DatasetReader | None = None
-        self._process = os.getpid()
-        self._lock = threading.RLock()
+        self._handles: list[_Handle] = []
+        self._openers_options = _entered_options()  # credentials among them, which other threads would not see
         _guard_logs()
 
     def use(self, action: Callable[[rasterio.DatasetReader], T]) -> T:
         """Run `action` on the open data set. A failure that outlasts the retries is a `SkyspotError`."""
         waits = list(RETRY_WAITS_S)
-        with self._lock, self._environment():
+        with self._free_handle() as handle, self._environment():
             while True:
                 try:
-                    return action(self._opened())
+                    return action(self._opened(handle))
                 except (RasterioError, CPLE_BaseError, CRSError, UnicodeError) as error:
                     cause = _root_cause(error)
-                self._close()
+                handle.close()
                 if not (waits and self.urls):
                     # Raised out here so that GDAL's error, which holds the whole URL, is not chained to it.
                     raise SkyspotError(self._explain(cause))
                 time.sleep(waits.pop(0))
 
     def close(self) -> None:
-        with self._lock, self._environment():
-            self._close()
+        for handle in self._handles:
+            with handle.lock, self._environment():
+                handle.close()
 
-    def _opened(self) -> rasterio.DatasetReader:
-        if self._process != os.getpid():  # A forked worker must not share its parent's place in the file.
-            self._close()
-            self._process = os.getpid()
-        if self._dataset is None:
+    @contextmanager
+    def _free_handle(self) -> Iterator[_Handle]:
+        while not (handle := next((one for one in self._handles if one.lock.acquire(blocking=False)), None)):
+            self._handles.append(_Handle())
+        try:
+            yield handle
+        finally:
+            handle.lock.release()
+
+    def _opened(self, handle: _Handle) -> rasterio.DatasetReader:
+        if handle.process != os.getpid():  # A forked worker must not share its parent's place in the file.
+            handle.close()
+            handle.process = os.getpid()
+        if handle.dataset is None:
             with quietly():  # Having no georeferencing is no fault.
-                self._dataset = rasterio.open(self.path, **self._open_options)
-            _cache.hold(self._dataset)
-            if self._dataset.driver == "VRT":
-                self.urls = list(filter(is_remote, [self.path, *self._dataset.files]))
-        return self._dataset
-
-    def _close(self) -> None:
-        if self._dataset is not None:
-            self._dataset.close()
-            self._dataset = None
-            _cache.release()
+                handle.dataset = rasterio.open(self.path, **self._open_options)
+            _cache.hold(handle.dataset, len(self._handles))
+            if handle.dataset.driver == "VRT":
+                self.urls = list(filter(is_remote, [self.path, *handle.dataset.files]))
+        return handle.dataset
 
     @contextmanager
     def _environment(self) -> Iterator[None]:
         """Our options, where the user has set none, for the length of one call."""
         defaults = _REMOTE_OPTIONS if self.remote else _OPTIONS
-        theirs = _set_by_user()
+        ours = {key: value for key, value in defaults.items() if key not in os.environ}
+        theirs = self._openers_options | _entered_options()
         token = _file_in_use.set(self)
         try:
-            with rasterio.Env(DummySession(), **{key: value for key, value in defaults.items() if key not in theirs}):
+            with rasterio.Env(DummySession(), **ours):
+                rasterio.env.setenv(**theirs)  # `Env` itself refuses credentials
                 yield
         finally:
             _file_in_use.reset(token)
@@ -117,9 +138,9 @@ class GdalFile:
         return f"{self.name} could not be read: {cause.rstrip('. ')}. {remedy}"
 
 
-def _set_by_user() -> set[str]:
-    """The names in the environment, and in any `rasterio.Env` that the caller has entered."""
-    return {*os.environ, *(rasterio.env.getenv() if rasterio.env.hasenv() else ())}
+def _entered_options() -> dict[str, Any]:
+    """Those of any `rasterio.Env` that this thread has entered."""
+    return rasterio.env.getenv() if rasterio.env.hasenv() else {}
 
 
 def _root_cause(error: BaseException) -> str:
@@ -136,15 +157,15 @@ class _Cache:
         self._holders = 0
         self._before = self._size = 0
 
-    def hold(self, dataset: rasterio.DatasetReader) -> None:
+    def hold(self, dataset: rasterio.DatasetReader, handles: int) -> None:
         # Blocks that did not fit would be decoded again for each band and each window.
         lines, columns = dataset.block_shapes[0] if dataset.count else (0, 0)
         sample_bytes = sum(4 if name == "complex_int16" else np.dtype(name).itemsize for name in dataset.dtypes)
-        wanted = min(max(CACHE_BYTES, 3 * lines * columns * sample_bytes), _LARGEST_CACHE_BYTES)
+        wanted = min(handles * max(CACHE_BYTES, 3 * lines * columns * sample_bytes), _LARGEST_CACHE_BYTES)
         with self._lock:
             if not self._holders:
                 self._before, self._size = get_gdal_config("GDAL_CACHEMAX"), 0
-            if wanted > self._size and "GDAL_CACHEMAX" not in _set_by_user():
+            if wanted > self._size and "GDAL_CACHEMAX" not in {*os.environ, *_entered_options()}:
                 self._size = wanted
                 set_gdal_config("GDAL_CACHEMAX", wanted)
             self._holders += 1

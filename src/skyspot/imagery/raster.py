@@ -3,8 +3,11 @@
 import math
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain, islice, tee
 from typing import IO
 
 import numpy as np
@@ -116,6 +119,24 @@ class Raster(ABC):
                 f"A row of imagery could not be kept in {tempfile.gettempdir()}: {error.strerror or error}. "
                 "Free some space there, or name another folder in TMPDIR."
             ) from error
+
+    def read_rows(self, rows: Iterable[Sequence[Window]], threads: int) -> Iterator[Iterator[Tile]]:
+        """`read_row` for each, with that many threads reading ahead where the layout allows. Use up each in turn."""
+        if not threads or self.striped:
+            yield from map(self.read_row, rows)
+            return
+        rows, coming = tee(rows)
+        with ThreadPoolExecutor(threads, "skyspot-read") as pool:
+            reads = (pool.submit(self.read, window) for window in chain.from_iterable(coming))
+            ahead = deque(islice(reads, threads))
+
+            def next_tile() -> Tile:
+                tile = ahead.popleft().result()
+                ahead.extend(islice(reads, 1))
+                return tile
+
+            for row in rows:
+                yield (next_tile() for _ in row)
 
     def pieces(self, window: Window, multiple: tuple[int, int] = (1, 1)) -> Iterator[Window]:
         """Split a window into pieces that are cheap to read, whose sides are multiples of `multiple` (x, y)."""

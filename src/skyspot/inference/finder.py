@@ -17,7 +17,7 @@ from skyspot.geometry.suppression import suppress
 from skyspot.imagery import Scene, View
 from skyspot.inference.passes import ONE_PASS, Passes
 from skyspot.inference.plan import SIDE_STEP_PX, check_tiling, overlap_for
-from skyspot.inference.runtime import Runtime, ThresholdingRuntime
+from skyspot.inference.runtime import DeviceRuntime, Runtime
 from skyspot.inference.scan import Row, start_rows
 from skyspot.inference.seams import Seam
 from skyspot.inference.workers import Pending, Workers, finish_in_order
@@ -41,6 +41,7 @@ class Finder:
         self.info = info
         self.passes = ONE_PASS
         self._workers = Workers(runtime.streams)
+        self._on_device = runtime if isinstance(runtime, DeviceRuntime) else None
 
     @property
     def scoring_floor(self) -> float:
@@ -95,8 +96,9 @@ class Finder:
             return replace(row, objects=objects, ground=shapely.transform(row.ground, lambda points: points * to_scene))
 
         predict = partial(self.predict, min_score=min(min_score, MERGING_FLOOR))
+        workers, readers = self._workers, self._on_device.readers if self._on_device else 0
         rows = start_rows(
-            view, predict, tile_px, overlap_px, self._workers, area=area, start=start, cell_px=SIDE_STEP_PX
+            view, predict, tile_px, overlap_px, workers, area=area, start=start, cell_px=SIDE_STEP_PX, readers=readers
         )
         for row in rows:
             yield row.then(in_scene)
@@ -129,8 +131,8 @@ class Finder:
         height, width = levels.shape[:2]
         if height % SIDE_STEP_PX or width % SIDE_STEP_PX:
             levels = np.pad(levels, ((0, -height % SIDE_STEP_PX), (0, -width % SIDE_STEP_PX), (0, 0)))
-        if isinstance(self.runtime, ThresholdingRuntime):
-            boxes, scores = self.runtime.above(levels, min_score)
+        if self._on_device:
+            boxes, scores = self._on_device.above(levels, min_score)
         else:
             boxes, scores = self.runtime(levels)
         if np.isnan(scores).any() or np.isnan(boxes).any():

@@ -27,8 +27,11 @@ class Runtime(Protocol):
 
 
 @runtime_checkable
-class ThresholdingRuntime(Runtime, Protocol):
-    """One whose outputs are costly to fetch whole, as a GPU's are."""
+class DeviceRuntime(Runtime, Protocol):
+    """One that may run on a GPU, which outruns a lone reader, and whose outputs are costly to fetch whole."""
+
+    readers: int
+    """How many more threads should read tiles."""
 
     def above(self, levels: np.ndarray, min_score: float) -> tuple[np.ndarray, np.ndarray]:
         """As a call, but only the slots that have a score of `min_score` or more, or a value that is not a number."""

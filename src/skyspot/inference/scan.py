@@ -50,6 +50,7 @@ def start_rows(
     area: shapely.Geometry | None = None,
     start: Seam | None = None,
     cell_px: int = 1,
+    readers: int = 0,
 ) -> Iterator[Pending[Row]]:
     """Read each row of tiles and hand it to `workers`. Finish the rows in order; they no longer need the raster.
 
@@ -58,6 +59,7 @@ def start_rows(
         area: Only tiles that meet it are read, and only objects centred in it are kept. In the raster's pixels.
         start: The `seam` of the last finished row of an earlier scan with the same arguments.
         cell_px: See `plan_windows`.
+        readers: How many threads read ahead of this one.
     """
     rows = plan_windows(raster.width, raster.height, tile_px, overlap_px, cell_px)
     merger = SeamMerger(np.array([[window.bounds for window in row] for row in rows], float), start or Seam())
@@ -71,11 +73,14 @@ def start_rows(
             objects, ground = objects[shapely.intersects_xy(area, objects.centers)], ground.intersection(area)
         return Row(objects, ground, merger.seam, merger.seam.rows_done / len(rows))
 
-    for row in rows[merger.seam.rows_done :]:
+    def wanted(row: Sequence[Window]) -> list[Window]:
         inside = [window for window in row if area is None or area.intersects(shapely.box(*window.bounds))]
-        wanted = [window for window in inside if not raster.is_empty(window)]
+        return [window for window in inside if not raster.is_empty(window)]
+
+    left = rows[merger.seam.rows_done :]
+    for row, tiles in zip(left, raster.read_rows(map(wanted, left), readers), strict=True):
         seen, grounds = {}, []
-        for tile in raster.read_row(wanted):
+        for tile in tiles:
             if not tile.is_empty:
                 seen[tile.window] = workers.submit(_look, predict, tile)
                 grounds.append(valid_area(tile))

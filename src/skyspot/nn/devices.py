@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 
+import numpy as np
 import torch
 
 from skyspot.errors import SkyspotError
@@ -49,6 +50,15 @@ def autocast(device: torch.device) -> AbstractContextManager[object]:
     """A context in which convolutions run in the `compute_type`."""
     dtype = compute_type(device)
     return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
+
+
+def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """The array on the device. To CUDA, the copy is only queued on the current stream."""
+    if device.type != "cuda":
+        return torch.from_numpy(np.require(array, requirements=["C_CONTIGUOUS", "WRITEABLE"])).to(device)
+    pinned = torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), pin_memory=True)
+    np.copyto(pinned.numpy(), array)  # PyTorch's own copy would wake a thread on every core
+    return pinned.to(device, non_blocking=True)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

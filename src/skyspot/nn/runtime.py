@@ -1,9 +1,12 @@
 """The `Runtime` that runs a network through PyTorch: on GPUs, and for weights that have no export yet."""
 
 import logging
+import os
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from threading import Lock
 
 import numpy as np
@@ -11,13 +14,16 @@ import torch
 from torch import Tensor, nn
 
 from skyspot.errors import SkyspotError
-from skyspot.nn.devices import autocast, compute_type, is_out_of_memory
+from skyspot.nn.devices import autocast, compute_type, is_out_of_memory, upload
+from skyspot.nn.graphs import Graphs
 from skyspot.nn.network import Network
 
 log = logging.getLogger(__name__)
 
-GPU_STREAMS = 16  # about half have tiles in a batch, while the rest copy the next or suppress what the last found
+GPU_STREAMS = 12  # some have tiles in a batch, while the rest copy the next or suppress what the last found
+GPU_READERS = 8
 BATCH_PIXELS = 2 * 1536**2
+PLAIN_RUNS = 8  # of one size of batch, before it is recorded: that takes about as long as they do
 
 Outputs = tuple[np.ndarray, np.ndarray]
 
@@ -25,8 +31,8 @@ Outputs = tuple[np.ndarray, np.ndarray]
 @dataclass(eq=False)
 class _Request:
     tile: Tensor  # (H, W, bands)
-    min_score: float
-    answer: Future[Outputs] = field(default_factory=Future)
+    answer: Future[tuple[Tensor, Tensor, torch.cuda.Event | None]] = field(default_factory=Future)
+    """The tile's part of what `_infer` gives, and the event after which that is ready."""
 
 
 class TorchRuntime:
@@ -37,7 +43,8 @@ class TorchRuntime:
 
     def __init__(self, network: Network, device: torch.device) -> None:
         self.device = device
-        self.streams = 1 if device.type == "cpu" else GPU_STREAMS  # PyTorch spreads one call over all cores itself
+        # PyTorch spreads one call over all the CPU's cores itself.
+        self.streams, self.readers = (1, 0) if device.type == "cpu" else (GPU_STREAMS, GPU_READERS)
         self._network = network.fused().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         for layer in self._network.modules():
             if type(layer) is nn.Conv2d:  # or else autocast would convert these weights for every batch
@@ -45,34 +52,47 @@ class TorchRuntime:
         self._batch_pixels = BATCH_PIXELS
         self._waiting: list[_Request] = []
         self._lock = Lock()
-        # One thread does all the computing: cuDNN keeps its plans by thread, and MPS is not safe to call from two.
-        self._engine = ThreadPoolExecutor(1, "skyspot-device")
-        self._copying = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._engine = _engine_of(device, os.getpid())
+        self._graphs = Graphs(device, PLAIN_RUNS)
+        self._copying = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
+        self._running: torch.cuda.Event | None = None
 
     def __call__(self, levels: np.ndarray) -> Outputs:
         return self.above(levels, min_score=0)
 
     def above(self, levels: np.ndarray, min_score: float) -> Outputs:
-        request = _Request(self._upload(levels), min_score)
+        request = _Request(self._send(levels))
         with self._lock:
             self._waiting.append(request)
         self._engine.submit(self._serve)
-        return request.answer.result()
+        rows, best, ready = request.answer.result()
+        if ready is None:
+            found = self._engine.submit(_fetch, rows, best, min_score).result()
+        else:
+            ready.synchronize()
+            with self._beside_the_network():
+                found = _fetch(rows, best, min_score)
+        return found[:, : -self._network.classes], found[:, -self._network.classes :]
 
-    def _upload(self, levels: np.ndarray) -> Tensor:
-        tile = torch.from_numpy(np.require(levels, requirements=["C_CONTIGUOUS", "WRITEABLE"]))
+    def _send(self, levels: np.ndarray) -> Tensor:
         if self._copying is not None:
-            # The copy holds up this caller, but not the batch that is running. With no room, it is left for `_run`.
-            # A new thread's current GPU is the first, and leaving the stream would take memory there.
-            with torch.cuda.device(self.device), torch.cuda.stream(self._copying), suppress(torch.OutOfMemoryError):
-                return tile.to(self.device)
-        return tile
+            with self._beside_the_network(), suppress(torch.OutOfMemoryError):  # with no room, it is left for `_run`
+                tile = upload(levels, self.device)
+                self._copying.synchronize()
+                return tile
+        return upload(levels, torch.device("cpu"))
+
+    @contextmanager
+    def _beside_the_network(self) -> Iterator[None]:
+        """Work that holds up this thread, but not the batch that is running."""
+        # A new thread's current GPU is the first, and leaving the stream would take memory there.
+        with torch.cuda.device(self.device), torch.cuda.stream(self._copying):
+            yield
 
     def _serve(self) -> None:
         while batch := self._next_batch():
             try:
-                for request, outputs in zip(batch, self._run(batch), strict=True):
-                    request.answer.set_result(outputs)
+                self._run(batch)
             except Exception as error:  # it is raised in the callers' threads
                 self._retry_or_fail(batch, error)
 
@@ -88,29 +108,53 @@ class TorchRuntime:
         return batch
 
     @torch.inference_mode()
-    def _run(self, batch: list[_Request]) -> list[Outputs]:
-        # (B, H, W, bands) is channels-last already, so the permutation moves nothing.
-        levels = torch.stack([request.tile.to(self.device) for request in batch]).permute(0, 3, 1, 2).float()
+    def _run(self, batch: list[_Request]) -> None:
+        tiles = torch.stack([request.tile.to(self.device) for request in batch])
+        # The next replay of a graph overwrites its outputs.
+        rows, best = (part.clone() for part in self._graphs.run((tiles.shape, tiles.dtype), self._infer, tiles))
+        earlier = self._running
+        if self.device.type == "cuda":
+            self._running = torch.cuda.Event(blocking=True)
+            self._running.record()
+        if earlier is not None:  # with one batch queued behind another, the device never waits, and tiles can gather
+            earlier.synchronize()
+        for request, *outputs in zip(batch, rows, best, strict=True):
+            request.answer.set_result((*outputs, self._running))
+
+    def _infer(self, tiles: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, slots, fields) each slot's box and then its scores, and (B, slots) its best score."""
         with autocast(self.device):
-            raw = self._network(levels)
+            raw = self._network(tiles.permute(0, 3, 1, 2).float())  # channels-last already, so nothing moves
         boxes, scores = self._network.decode(raw)
-        too_low = torch.stack([tile < request.min_score for tile, request in zip(scores, batch, strict=True)])
-        tiles, slots = (~too_low.all(2) | boxes.isnan().any(2)).nonzero(as_tuple=True)  # NaN is kept, to be noticed
-        boxes, scores, tiles = (part.cpu().numpy() for part in (boxes[tiles, slots], scores[tiles, slots], tiles))
-        return [(boxes[tiles == index], scores[tiles == index]) for index in range(len(batch))]
+        rows = torch.cat([boxes, scores], 2)
+        return rows, scores.amax(2).masked_fill(rows.isnan().any(2), torch.inf)  # NaN is kept, to be noticed
 
     def _retry_or_fail(self, batch: list[_Request], error: Exception) -> None:
         height, width, _ = batch[0].tile.shape
-        if is_out_of_memory(error):
-            if len(batch) > 1:
-                log.info("The device is short of memory, so fewer tiles now run at once.")
-                self._batch_pixels = len(batch) // 2 * height * width
-                with self._lock:
-                    self._waiting[:0] = batch
-                return
-            error = SkyspotError(
-                f"{self.device} has too little memory for a tile of {width} x {height} px. "
-                "Give a smaller --tile, or --device cpu."
-            )
-        for request in batch:
-            request.answer.set_exception(error)
+        if self._graphs.active:
+            self._graphs.give_up(error)
+        elif is_out_of_memory(error) and len(batch) > 1:
+            log.info("The device is short of memory, so fewer tiles now run at once.")
+            self._batch_pixels = len(batch) // 2 * height * width
+        else:
+            if is_out_of_memory(error):
+                error = SkyspotError(
+                    f"{self.device} has too little memory for a tile of {width} x {height} px. "
+                    "Give a smaller --tile, or --device cpu."
+                )
+            for request in batch:
+                request.answer.set_exception(error)
+            return
+        with self._lock:
+            self._waiting[:0] = batch
+
+
+def _fetch(rows: Tensor, best: Tensor, min_score: float) -> np.ndarray:
+    return rows[best >= min_score].cpu().numpy()
+
+
+@cache
+def _engine_of(device: torch.device, _process: int) -> ThreadPoolExecutor:
+    """One thread does all of a device's computing: cuDNN keeps its plans by thread, and MPS is not safe from two."""
+    index = (device.index or 0) if device.type == "cuda" else -1  # which selects nothing
+    return ThreadPoolExecutor(1, "skyspot-device", torch.cuda.set_device, (index,))

@@ -31,6 +31,11 @@ class Slots:
     def level_counts(self) -> list[int]:
         return [(self.height // stride) * (self.width // stride) * self.per_cell for stride in self.level_strides]
 
+    @property
+    def anchors(self) -> Tensor:
+        """(levels, slots per cell, 2) the `priors` of one cell on each level."""
+        return torch.stack([level[: self.per_cell] for level in self.priors.split(self.level_counts)])
+
 
 @dataclass(frozen=True)
 class RawOutput:

@@ -1,16 +1,15 @@
 """From a batch to gradients, in the way that suits the device."""
 
 import logging
-from collections.abc import Callable
+from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from skyspot.errors import SkyspotError
-from skyspot.nn.devices import autocast, compute_type, is_out_of_memory
+from skyspot.nn.devices import autocast, compute_type, is_out_of_memory, upload
+from skyspot.nn.graphs import Graphs
 from skyspot.nn.network import Network
-from skyspot.nn.slots import RawOutput
 from skyspot.training.batches import Batch
 from skyspot.training.criterion import build_criterion
 from skyspot.training.targets import Targets
@@ -18,6 +17,9 @@ from skyspot.training.team import Team
 from skyspot.training.winograd import fast_convolutions
 
 logger = logging.getLogger(__name__)
+
+PADDED_OBJECTS = (32, 64, 128, 256, 512)
+"""In one crop. Each size has CUDA graphs of its own. Beyond the last, padding would cost more than graphs save."""
 
 
 class Backward:
@@ -30,10 +32,10 @@ class Backward:
     def __init__(self, network: Network, team: Team) -> None:
         self._network, self._device, self._processes = network, team.device, team.place.size
         self.scaler = torch.amp.GradScaler(team.device.type, enabled=compute_type(team.device) == torch.float16)
+        self._parameters = list(network.parameters())
         self._criterion = build_criterion(network)
-        self._forward: Callable[[Tensor], RawOutput] = network
+        self._graphs = Graphs(team.device)
         self._pieces = 1
-        self._may_compile = True
 
     def __call__(self, batch: Batch) -> dict[str, float]:
         """Returns the losses by name."""
@@ -42,29 +44,25 @@ class Backward:
                 return self._run(batch)
             except Exception as error:
                 self._fall_back(error, len(batch))
-            self._network.zero_grad()  # part of the failed pass may be in them
+            self.clear()  # part of the failed pass may be in them
 
-    def compile(self, graphs: bool) -> None:
-        """Fuse the network's kernels from the next batch on, once at most.
+    @property
+    def gradients(self) -> list[Tensor]:
+        return [parameter.grad for parameter in self._parameters if parameter.grad is not None]
 
-        Args:
-            graphs: Replay them as CUDA graphs too. Those reuse their memory, so gradients cannot be summed.
-        """
-        if self._may_compile:
-            self._may_compile = False
-            logger.info("Compiling the network, which may take a few minutes.")
-            torch.compiler.reset()  # the networks of earlier runs count towards its limit
-            self._forward = torch.compile(self._network, mode="reduce-overhead" if graphs else None, dynamic=False)
+    def clear(self) -> None:
+        if self._device.type != "cuda":
+            self._network.zero_grad()
+        elif gradients := self.gradients:  # graphs, the optimiser's too, need them to stay where they are
+            torch._foreach_zero_(gradients)
 
     def _fall_back(self, error: Exception, crops: int) -> None:
-        if self._forward is not self._network:  # compiling needs Triton and a C compiler, and takes more memory
-            logger.warning("Going on without compiling, which failed: %s", str(error).strip().partition("\n")[0])
-            self._forward = self._network
-            torch.compiler.reset()
+        if self._graphs.active:  # they take more memory, and a user's block may not let itself be recorded
+            self._graphs.give_up(error)
         elif not is_out_of_memory(error):
             raise error
         elif self._pieces < crops:
-            self._pieces, self._may_compile = min(2 * self._pieces, crops), False
+            self._pieces = min(2 * self._pieces, crops)
             logger.warning("The device is short of memory, so each batch now runs in %d pieces.", self._pieces)
         else:
             raise SkyspotError(
@@ -72,29 +70,41 @@ class Backward:
             ) from error
 
     def _run(self, batch: Batch) -> dict[str, float]:
+        roomy = [objects for objects in PADDED_OBJECTS if objects >= batch.labels.shape[1]]
+        fixed_shapes = self._graphs.active and bool(roomy)
+        if fixed_shapes:
+            batch = batch.padded_to(roomy[0])
+        arrays = [batch.pixels, batch.boxes, batch.labels, batch.background, batch.visible]
+        arrays += [] if batch.angles is None else [batch.angles]
+        kinds = [(half, batch.pixels.shape, batch.labels.shape) if fixed_shapes else None for half in range(2)]
+
         losses: dict[str, float] = {}
         for piece in range(self._pieces):
-            rows = slice(piece, None, self._pieces)
-            levels, targets = self._upload(batch, rows)
+            tensors = [upload(array[piece :: self._pieces], self._device) for array in arrays]
             # The anchored losses grow with the batch, as YOLOv7's does. The anchor-free one is a mean.
-            weight = self._processes if self._network.architecture.anchored else len(levels) / len(batch)
-            with autocast(self._device), fast_convolutions(self._device):
-                raw = self._forward(levels)
-            terms = self._criterion(raw, targets)
-            weighted = weight * torch.stack(list(terms.values()))
+            weight = self._processes if self._network.architecture.anchored else len(tensors[0]) / len(batch)
+            names, terms = self._graphs.run(kinds[0], partial(self._forward, weight, fixed_shapes), *tensors)
             # Read before the backward pass is queued, so that a GPU works on that while the next batch is prepared.
-            for name, value in zip(terms, weighted.tolist(), strict=True):
+            for name, value in zip(names, terms.tolist(), strict=True):
                 losses[name] = losses.get(name, 0) + value
-            self.scaler.scale(weighted.sum()).backward()
+            self._graphs.run(kinds[1], partial(self._backward, terms))
         return losses
 
-    def _upload(self, batch: Batch, rows: slice) -> tuple[Tensor, Targets]:
-        def send(array: np.ndarray) -> Tensor:
-            tensor = torch.from_numpy(np.ascontiguousarray(array[rows]))
-            if self._device.type == "cuda":
-                return tensor.pin_memory().to(self._device, non_blocking=True)
-            return tensor.to(self._device)
+    def _forward(
+        self,
+        weight: float,
+        fixed_shapes: bool,
+        pixels: Tensor,
+        boxes: Tensor,
+        labels: Tensor,
+        background: Tensor,
+        visible: Tensor,
+        angles: Tensor | None = None,
+    ) -> tuple[list[str], Tensor]:
+        with autocast(self._device), fast_convolutions(self._device):
+            raw = self._network(pixels.permute(0, 3, 1, 2).float())
+        terms = self._criterion(raw, Targets(boxes, labels, background, angles, visible, fixed_shapes))
+        return list(terms), weight * torch.stack(list(terms.values()))
 
-        angles = None if batch.angles is None else send(batch.angles)
-        targets = Targets(send(batch.boxes), send(batch.labels), send(batch.background), angles, send(batch.visible))
-        return send(batch.pixels).permute(0, 3, 1, 2).float(), targets
+    def _backward(self, terms: Tensor) -> None:
+        self.scaler.scale(terms.sum()).backward()

@@ -35,6 +35,19 @@ class Batch:
         background = self.background.take(nearest, axis=1).take(nearest, axis=2)
         return replace(self, pixels=pixels, boxes=self.boxes * factor, background=background)
 
+    def padded_to(self, objects: int) -> Self:
+        """With that many rows for each crop's objects. Padding gets a box of 1 px, whose losses are finite."""
+
+        def pad(array: np.ndarray, value: int = 0) -> np.ndarray:
+            padded = np.full((len(self), objects, *array.shape[2:]), value, array.dtype)
+            padded[:, : array.shape[1]] = array
+            return padded
+
+        boxes, labels = pad(self.boxes), pad(self.labels, -1)
+        boxes[labels < 0] = 0, 0, 1, 1
+        angles = None if self.angles is None else pad(self.angles)
+        return replace(self, boxes=boxes, labels=labels, angles=angles, visible=pad(self.visible))
+
 
 def collate(crops: Sequence[Crop]) -> Batch:
     most = max(1, *(len(crop.objects) for crop in crops))

@@ -38,7 +38,6 @@ class Budget:
         validate: Scores the validation sample.
         validate_every: The share of the run between two validations.
         only_times_validation: The run is too short for validations before its end, so those only measure the time.
-        total_s: How long the whole run is expected to take; 0 until `plan`.
         export_s: How long an export takes.
     """
 
@@ -55,7 +54,7 @@ class Budget:
         self.validate = Validator(sample_ground(splits.val, validation_share or 1), options)
         self.validate_every = 1.0
         self.only_times_validation = False
-        self.total_s = self.export_s = self._cpu_pixel_s = self._opening_s = self._report_s = 0.0
+        self.export_s = self._cpu_pixel_s = self._opening_s = self._report_s = 0.0
         self._processes = processes
         # Scanned pixels per scene pixel.
         self._working_share = float(sampler.store.scales.prod(axis=1).mean()) * self.recipe.scan_zoom**2
@@ -83,7 +82,7 @@ class Budget:
         """
         sampler, length, val = self.sampler, self.clock.length, self.splits.val
         mean_step_s = step_s * mean_size(self.recipe)
-        total_s = self.total_s = min(self.clock.limit_s, mean_step_s * (length.steps or math.inf))
+        total_s = min(self.clock.limit_s, mean_step_s * (length.steps or math.inf))
         # One process validates, with no help from the others.
         working_pixel_s = step_s * self._processes / (sampler.batch_size * sampler.crop_px**2) / DETECTING_SPEEDUP
 

@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from skyspot.nn.network import Network
-from skyspot.nn.slots import RawOutput, level_priors
+from skyspot.nn.slots import RawOutput
 from skyspot.spec.architecture import Architecture
 from skyspot.training.box_overlap import ciou, giou, mpdiou
 from skyspot.training.ota import assign_ota, propose
 from skyspot.training.own_frame import facing_error, in_own_frame
-from skyspot.training.targets import Matches, Targets
+from skyspot.training.targets import Matches, Targets, constant, largest_by_slot, matched_slots
 from skyspot.training.task_aligned import assign_task_aligned
 
 Terms = dict[str, Tensor]
@@ -54,11 +54,10 @@ def _anchor_free_loss(raw: RawOutput, targets: Targets, architecture: Architectu
 def _anchored_loss(raw: RawOutput, targets: Targets, architecture: Architecture) -> tuple[Terms, Terms]:
     """The main head's terms and the auxiliary head's. The main head's predictions choose the positives of both."""
     boxes = raw.boxes()
-    anchors = level_priors(architecture).to(boxes.device)
     formula = zhao_terms if architecture.loss == "zhao" else yolov7_terms
 
     def terms(output: RawOutput, output_boxes: Tensor, coarse: bool) -> Terms:
-        matches = propose(raw.slots, anchors, targets, coarse)
+        matches = propose(raw.slots, targets, coarse)
         if architecture.ota:
             matches = assign_ota(raw, boxes, targets, matches, summed_ious=10 if raw.auxiliary is None else 20)
         return formula(output, targets, matches, _overlap(output, output_boxes, targets, matches, architecture))
@@ -69,11 +68,12 @@ def _anchored_loss(raw: RawOutput, targets: Targets, architecture: Architecture)
 
 def quality_focal_terms(raw: RawOutput, targets: Targets, matches: Matches, overlap: Tensor, quality: Tensor) -> Terms:
     """Quality focal loss (Li et al. 2020, "Generalized Focal Loss") and a box loss weighted by the same quality."""
-    wanted = torch.zeros_like(raw.classes)
-    wanted[matches.images, matches.slots, targets.labels[matches.images, matches.objects]] = quality
+    _, slots, classes = raw.classes.shape
+    places = (matches.images * slots + matches.slots) * classes + _labels(targets, matches)
+    wanted = quality.new_zeros(raw.classes.numel()).index_add_(0, places, quality).view(raw.classes.shape)
     errors = F.binary_cross_entropy_with_logits(raw.classes, wanted, reduction="none")
     focal = (errors * (raw.classes.sigmoid() - wanted).square()).sum(2)
-    counted = _positives(raw, matches) | targets.background_slots(raw.slots)
+    counted = matched_slots(raw, matches) | targets.background_slots(raw.slots)
     total = quality.sum().clamp(min=1)
     # IoU's slope and the quality both fall with the overlap, so a plain loss would all but ignore the worst boxes.
     misfit = (1 - overlap) * (0.5 + 1.25 * (1 - overlap))
@@ -85,12 +85,13 @@ def yolov7_terms(raw: RawOutput, targets: Targets, matches: Matches, overlap: Te
     assert raw.objectness is not None
     batch, _, classes = raw.classes.shape
     slots, levels = raw.slots, len(raw.slots.level_counts)
-    counts = matches.slots.new_tensor(slots.level_counts)
+    counts = constant(tuple(slots.level_counts), overlap.device)
     level = torch.bucketize(matches.slots, counts.cumsum(0), right=True)
-    share = 1 / level.bincount(minlength=levels)[level]
+    share = matches.real / overlap.new_zeros(levels).index_add_(0, level, matches.real.float()).clamp(min=1)[level]
 
-    errors = F.binary_cross_entropy_with_logits(raw.objectness, _confidence(raw, matches, overlap), reduction="none")
-    errors = errors * (_positives(raw, matches) | targets.background_slots(slots))
+    confidence = largest_by_slot(raw, matches, overlap.detach())
+    errors = F.binary_cross_entropy_with_logits(raw.objectness, confidence, reduction="none")
+    errors = errors * (matched_slots(raw, matches) | targets.background_slots(slots))
     balance = (4.0, 1.0, 0.25, 0.06) if levels == 4 else (4.0, 1.0, 0.4)[:levels]
     by_level = zip(balance, errors.split(slots.level_counts, 1), strict=True)
     objectness = torch.stack([weight * part.mean() for weight, part in by_level]).sum()
@@ -113,13 +114,13 @@ def zhao_terms(raw: RawOutput, targets: Targets, matches: Matches, overlap: Tens
     size like YOLOv7's.
     """
     assert raw.objectness is not None
-    weights = torch.where(_positives(raw, matches), 1.0, ZHAO_NEGATIVE_WEIGHT * targets.background_slots(raw.slots))
-    errors = (_confidence(raw, matches, overlap) - raw.objectness.sigmoid()).square()
-    scale = len(raw.classes) / max(1, len(overlap))
+    weights = torch.where(matched_slots(raw, matches), 1.0, ZHAO_NEGATIVE_WEIGHT * targets.background_slots(raw.slots))
+    errors = (largest_by_slot(raw, matches, overlap.detach()) - raw.objectness.sigmoid()).square()
+    scale = len(raw.classes) / matches.real.sum().clamp(min=1)
     return {
-        "box": scale * (1 - overlap).sum(),
+        "box": scale * ((1 - overlap) * matches.real).sum(),
         "objectness": scale * (weights * errors).sum(),
-        "class": scale * _class_errors(raw, targets, matches).sum(),
+        "class": scale * (_class_errors(raw, targets, matches).sum(1) * matches.real).sum(),
     }
 
 
@@ -132,22 +133,13 @@ def _overlap(raw: RawOutput, boxes: Tensor, targets: Targets, matches: Matches, 
     return (ciou(found, truth) if architecture.box_loss == "ciou" else giou(found, truth)) - angle_error
 
 
-def _positives(raw: RawOutput, matches: Matches) -> Tensor:
-    positive = raw.classes.new_zeros(raw.classes.shape[:2], dtype=torch.bool)
-    positive[matches.images, matches.slots] = True
-    return positive
-
-
-def _confidence(raw: RawOutput, matches: Matches, overlap: Tensor) -> Tensor:
-    """(B, slots) the objectness to learn: a positive's overlap (its largest, if it has several), and 0 elsewhere."""
-    batch, slots, _ = raw.classes.shape
-    places = matches.images * slots + matches.slots
-    return overlap.new_zeros(batch * slots).scatter_reduce(0, places, overlap.detach(), "amax").view(batch, slots)
+def _labels(targets: Targets, matches: Matches) -> Tensor:
+    return targets.labels[matches.images, matches.objects].clamp(min=0)
 
 
 def _class_errors(raw: RawOutput, targets: Targets, matches: Matches) -> Tensor:
     """(pairs, classes) binary cross-entropy. Zero with one class, where objectness alone is the score."""
     logits = raw.classes[matches.images, matches.slots]
     classes = logits.shape[1]
-    wanted = F.one_hot(targets.labels[matches.images, matches.objects], classes).float()
+    wanted = F.one_hot(_labels(targets, matches), classes).float()
     return F.binary_cross_entropy_with_logits(logits, wanted, reduction="none") * (classes > 1)

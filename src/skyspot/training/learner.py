@@ -6,13 +6,14 @@ import statistics
 from collections.abc import Iterable, Mapping
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from skyspot.errors import SkyspotError
 from skyspot.nn.network import Network
 from skyspot.spec.recipe import Recipe
 from skyspot.training.backward import Backward
 from skyspot.training.batches import Batch
+from skyspot.training.norm_statistics import NormStatistics
 from skyspot.training.optimizers import build_optimizer
 from skyspot.training.team import Team
 
@@ -31,9 +32,7 @@ class Learner:
         self._optimizer = build_optimizer(self.network, recipe, pretrained)
         self._moving, self._averaged = _changing_tensors(self.network), _changing_tensors(self.average)
         self._counts, self._averaged_counts = _counters(self.network), _counters(self.average)
-        norms = (layer for layer in self.network.modules() if isinstance(layer, nn.BatchNorm2d))
-        self._norm_momenta = {norm: norm.momentum or 0.0 for norm in norms}
-        self._batches_before = self._count_batches_before()
+        self._statistics = NormStatistics(self.network)
         self._bad_steps = 0
 
     @property
@@ -41,21 +40,10 @@ class Learner:
         """Whether the optimiser has just stepped. Summed gradients are not saved, so only then may a run pause."""
         return self.step > 0 and self.step % self.recipe.accumulate == 0
 
-    def learn(self, batch: Batch, rate_share: float, long_to_go: bool = False) -> dict[str, float]:
-        """Take one step with the team, and return its losses by name; none if it had to be skipped.
-
-        Args:
-            batch: This process's part.
-            long_to_go: Enough of the run is left to repay compiling.
-        """
-        # At their own pace, BatchNorm's statistics take hundreds of steps to forget their start: a short run's model
-        # would find nothing.
-        for norm, momentum in self._norm_momenta.items():
-            norm.momentum = max(momentum, (self._batches_before[norm] + self.step + 1) ** -0.5)
-        # A compiled network would be compiled anew for each momentum.
-        if long_to_go and all(norm.momentum == momentum for norm, momentum in self._norm_momenta.items()):
-            self._backward.compile(graphs=self.recipe.accumulate == 1)
-        losses = self._backward(batch)
+    def learn(self, batch: Batch, rate_share: float) -> dict[str, float]:
+        """Take one step with the team, on this process's part. Returns its losses by name; none if it was skipped."""
+        with self._statistics.updating(self.step):
+            losses = self._backward(batch)
         self.step += 1
         reports = self.team.gather((losses, () if math.isfinite(sum(losses.values())) else batch.images))
         if suspects := {name for _, names in reports for name in names}:
@@ -89,23 +77,17 @@ class Learner:
             laid_out = torch.empty_like(parameter).copy_(tensor) if tensor.ndim else tensor.to(self.device, copy=True)
             self._optimizer.state[parameter][slot] = laid_out
         self.step = int(tensors["step"])
-        self._batches_before = self._count_batches_before()
-
-    def _count_batches_before(self) -> dict[nn.BatchNorm2d, int]:
-        """What each BatchNorm had seen before this run, in the weights that it started from."""
-        return {norm: max(int(norm.get_buffer("num_batches_tracked")) - self.step, 0) for norm in self._norm_momenta}
+        self._statistics.resume_at(self.step)
 
     def _update_weights(self, rate_share: float) -> None:
         if self.team.place.size > 1:
-            gradients = [parameter.grad for parameter in self.network.parameters() if parameter.grad is not None]
-            norms = [norm for norm in self._norm_momenta if norm.training]
-            self.team.average([*gradients, *(n.get_buffer(f"running_{s}") for n in norms for s in ("mean", "var"))])
+            self.team.average([*self._backward.gradients, *self._statistics.tensors])
         for group in self._optimizer.param_groups:
             group["lr"] = group["full_rate"] * rate_share
             group["steps_taken"] = self.step // self.recipe.accumulate
         self._backward.scaler.step(self._optimizer)
         self._backward.scaler.update()
-        self._optimizer.zero_grad()
+        self._backward.clear()
 
     @torch.no_grad()
     def _update_average(self) -> None:
@@ -116,7 +98,7 @@ class Learner:
 
     @torch.no_grad()
     def _skip(self, images: Iterable[str]) -> None:
-        self._optimizer.zero_grad()
+        self._backward.clear()
         self._bad_steps += 1
         if self._bad_steps >= MOST_BAD_STEPS:
             names = ", ".join(sorted(images))

@@ -5,6 +5,7 @@ learnt in a fraction of the steps.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from skyspot.nn.devices import has_bfloat16
+from skyspot.nn.graphs import Graphs
 
 QUINTIC = (3.4445, -4.775, 2.0315)  # Jordan's polynomial, which moves every singular value towards 1
 ITERATIONS = 3  # lifts a direction 40 times at most; more costs time and gains nothing
@@ -26,37 +28,40 @@ class Muon(torch.optim.Optimizer):
     Those kernels must feed a BatchNorm. Their length has no effect on the output then, so it is held fixed, which
     does the work of weight decay and keeps a rate's meaning the same for any pretrained weights.
 
-    The caller keeps each group's `steps_taken`, as it does `lr`.
+    The caller keeps each group's `steps_taken`, as it does `lr`. On CUDA, it also keeps each gradient in one tensor.
     """
 
     def __init__(self, groups: list[dict[str, Any]], betas: tuple[float, float]) -> None:
         super().__init__(groups, {"lr": 0.0, "betas": betas, "steps_taken": 0})
+        self._graphs = Graphs(self.param_groups[0]["params"][0].device)
 
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
+        for index, group in enumerate(self.param_groups):
             parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
-            if group["kernels"]:
-                for turn, kernel in enumerate(parameters, group["steps_taken"]):
-                    every = LARGE_KERNELS_MOVE_EVERY if kernel.numel() > LARGE_KERNEL else 1
-                    self._step_kernel(kernel, 0 if turn % every else every * group["lr"], group["betas"][0])
-            else:
+            if not group["kernels"]:
                 self._step_others(parameters, group)
+            elif parameters:
+                phase = group["steps_taken"] % LARGE_KERNELS_MOVE_EVERY
+                work = partial(self._step_kernels, parameters, phase, group["betas"][0])
+                self._graphs.run((index, phase), work, parameters[0].new_full((), group["lr"]))
 
-    def _step_kernel(self, kernel: Tensor, rate: float, momentum: float) -> None:
-        assert kernel.grad is not None
-        state = self.state[kernel]
-        if not state:
-            state["exp_avg"] = torch.zeros_like(kernel)
-        state["exp_avg"].lerp_(kernel.grad, 1 - momentum)
-        if not rate:
-            return
-        nesterov = kernel.grad.lerp_(state["exp_avg"], momentum)
-        weights = kernel.permute(0, 2, 3, 1)  # the order in which a channels-last kernel lies in memory
-        direction = orthogonalize(nesterov.permute(0, 2, 3, 1).flatten(1))
-        length = weights.norm()
-        weights.addcmul_(direction.reshape(weights.shape), length, value=-rate / min(direction.shape) ** 0.5)
-        weights.mul_(length / weights.norm().clamp(min=1e-12))
+    def _step_kernels(self, kernels: list[Tensor], phase: int, momentum: float, rate: Tensor) -> None:
+        for kernel in kernels:
+            if not self.state[kernel]:
+                self.state[kernel]["exp_avg"] = torch.zeros_like(kernel)
+        gradients = [kernel.grad for kernel in kernels if kernel.grad is not None]
+        means = [self.state[kernel]["exp_avg"] for kernel in kernels]
+        torch._foreach_lerp_(means, gradients, 1 - momentum)
+        for turn, (kernel, gradient, mean) in enumerate(zip(kernels, gradients, means, strict=True), phase):
+            every = LARGE_KERNELS_MOVE_EVERY if kernel.numel() > LARGE_KERNEL else 1
+            if turn % every == 0:
+                nesterov = gradient.lerp_(mean, momentum)
+                weights = kernel.permute(0, 2, 3, 1)  # the order in which a channels-last kernel lies in memory
+                direction = orthogonalize(nesterov.permute(0, 2, 3, 1).flatten(1))
+                length, share = weights.norm(), every / min(direction.shape) ** 0.5
+                weights.addcmul_(direction.reshape(weights.shape), length * rate, value=-share)
+                weights.mul_(length / weights.norm().clamp(min=1e-12))
 
     def _step_others(self, parameters: list[Tensor], group: dict[str, Any]) -> None:
         for parameter in parameters:

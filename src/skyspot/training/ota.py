@@ -6,35 +6,37 @@ from torch import Tensor
 from skyspot.nn.slots import RawOutput, Slots
 from skyspot.training.anchors import LEAST_FIT, anchor_fit
 from skyspot.training.box_overlap import centres, iou, sizes
-from skyspot.training.targets import Matches, Targets, slot_indices
+from skyspot.training.targets import Matches, Targets, constant, matched_slots, slot_indices
 
 NEIGHBOURS = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1))
 PAIRS_PER_CHUNK = 2**20  # of an object and a candidate; bounds the memory
+CHUNKS_AT_ONCE_ON_A_GPU = 8
 
 
-def propose(slots: Slots, anchors: Tensor, targets: Targets, coarse: bool = False) -> Matches:
+def propose(slots: Slots, targets: Targets, coarse: bool = False) -> Matches:
     """Each object's candidates: the anchors within a factor of 4 of its size, in its cell and two neighbours.
 
     An object that fits no anchor gets its best one. Several objects may propose one slot.
 
     Args:
-        anchors: (levels, anchors, 2) width and height in pixels.
         coarse: Take all four neighbours, not the nearer two, as the auxiliary head does.
     """
-    images, objects = (targets.labels >= 0).nonzero(as_tuple=True)
-    truth = targets.boxes[images, objects]
+    images, objects = targets.select(targets.labels >= 0)
+    truth, anchors = targets.boxes[images, objects], slots.anchors
     fit = anchor_fit(sizes(truth), anchors.flatten(0, 1))
     suits = (fit > LEAST_FIT).scatter(1, fit.argmax(1, keepdim=True), True).unflatten(1, anchors.shape[:2])
+    suits &= targets.labels[images, objects, None, None] >= 0
 
-    position = centres(truth)[:, None, None] / truth.new_tensor(slots.level_strides)[:, None, None]
-    steps = images.new_tensor(NEIGHBOURS)
+    position = centres(truth)[:, None, None] / constant(slots.level_strides, truth.device)[:, None, None]
+    steps = constant(NEIGHBOURS, truth.device)
     indices, taken = slot_indices(slots, position.floor().long() + steps)
     if not coarse:
         taken &= ((position.frac() - 0.5) * steps).sum(-1) > 0
     taken[..., 0] = True
 
-    row, level, cell, anchor = (taken[..., None] & suits[:, :, None]).nonzero(as_tuple=True)
-    return Matches(images[row], indices[row, level, cell] + anchor, objects[row])
+    wanted = taken[..., None] & suits[:, :, None]
+    row, level, cell, anchor = chosen = targets.select(wanted)
+    return Matches(images[row], indices[row, level, cell] + anchor, objects[row], wanted[chosen])
 
 
 @torch.no_grad()
@@ -47,7 +49,7 @@ def assign_ota(raw: RawOutput, boxes: Tensor, targets: Targets, proposed: Matche
     if not len(proposed.slots):
         return proposed
     assert raw.objectness is not None
-    pool, in_pool = _pool(proposed, raw.objectness)
+    pool, in_pool = _pool(raw, targets, proposed)
     images = torch.arange(len(pool), device=pool.device)[:, None]
     candidates = boxes[images, pool][:, None]
     q = (raw.classes[images, pool].sigmoid() * raw.objectness[images, pool, None].sigmoid()).sqrt()
@@ -58,7 +60,7 @@ def assign_ota(raw: RawOutput, boxes: Tensor, targets: Targets, proposed: Matche
     claims, claimant, cheapest = (torch.zeros_like(pool) for _ in range(3))
     lowest_cost = torch.full_like(pool, torch.inf, dtype=torch.float32)
     top = min(summed_ious, pool.shape[1])
-    step = max(1, PAIRS_PER_CHUNK // pool.numel())
+    step = max(1, PAIRS_PER_CHUNK * (1 if pool.is_cpu else CHUNKS_AT_ONCE_ON_A_GPU) // pool.numel())
     for start in range(0, targets.labels.shape[1], step):
         labels = targets.labels[:, start : start + step]
         unreal = (labels < 0)[:, :, None] | ~in_pool[:, None]
@@ -68,24 +70,21 @@ def assign_ota(raw: RawOutput, boxes: Tensor, targets: Targets, proposed: Matche
         k = overlap.topk(top, dim=2).values.sum(2, keepdim=True).floor().clamp(min=1)
         costs, wanted = cost.topk(top, dim=2, largest=False)
         claimed = (torch.arange(top, device=k.device) < k) & costs.isfinite()
-        image, row, _ = claimed.nonzero(as_tuple=True)
-        claims.index_put_((image, wanted[claimed]), torch.ones_like(image), accumulate=True)
-        claimant[image, wanted[claimed]] = start + row
+        rows = torch.arange(start, start + labels.shape[1], device=k.device)[:, None]
+        claims.scatter_add_(1, wanted.flatten(1), claimed.flatten(1).long())
+        claimant.scatter_add_(1, wanted.flatten(1), (claimed * rows).flatten(1))  # right where there is one claim
 
         chunk_cost, chunk_row = cost.min(1)
         cheapest = torch.where(chunk_cost < lowest_cost, start + chunk_row, cheapest)
         lowest_cost = torch.minimum(chunk_cost, lowest_cost)
 
-    positive = claims > 0
-    return Matches(positive.nonzero()[:, 0], pool[positive], torch.where(claims > 1, cheapest, claimant)[positive])
+    chosen = targets.select(claims > 0)
+    return Matches(chosen[0], pool[chosen], torch.where(claims > 1, cheapest, claimant)[chosen], claims[chosen] > 0)
 
 
-def _pool(proposed: Matches, like: Tensor) -> tuple[Tensor, Tensor]:
-    """(B, P) each image's proposed slots, once each, and which entries are not padding. `like` is (B, slots)."""
-    marked = torch.zeros_like(like, dtype=torch.bool)
-    marked[proposed.images, proposed.slots] = True
-    counts = marked.sum(1, keepdim=True)
-    in_pool = torch.arange(int(counts.max()), device=like.device) < counts
-    pool = torch.zeros_like(in_pool, dtype=torch.long)
-    pool[in_pool] = marked.nonzero()[:, 1]
-    return pool, in_pool
+def _pool(raw: RawOutput, targets: Targets, proposed: Matches) -> tuple[Tensor, Tensor]:
+    """(B, P) each image's proposed slots, once each, and which entries are not padding."""
+    marked = matched_slots(raw, proposed)
+    most = len(proposed.slots) // len(marked) if targets.fixed_shapes else int(marked.sum(1).max())
+    pool = marked.byte().argsort(dim=1, descending=True, stable=True)[:, :most]
+    return pool, marked.gather(1, pool)

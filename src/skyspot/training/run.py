@@ -36,7 +36,6 @@ HISTORY_ROWS = 50
 CHECKPOINT_EVERY_S = 60
 STEPS_TO_MEASURE = 8
 LAST_INTERIM_VALIDATION = 0.95  # past this share of the run, the final one is near enough
-WORTH_COMPILING_S = 15 * 60  # compiling a large network takes minutes
 
 
 class Order(NamedTuple):
@@ -44,13 +43,12 @@ class Order(NamedTuple):
 
     rate_share: float
     side_px: int
-    long_to_go: bool
     false_alarms: list[FalseAlarm] | None  # with the first step, and whenever they have changed
 
     def carry_out(self, learner: Learner, feed: Feed) -> dict[str, float]:
         if self.false_alarms is not None:
             feed.start(learner.step, self.false_alarms)
-        return learner.learn(next(feed).shrunk_to(self.side_px), self.rate_share, self.long_to_go)
+        return learner.learn(next(feed).shrunk_to(self.side_px), self.rate_share)
 
 
 class Run:
@@ -119,8 +117,7 @@ class Run:
     def _step(self, feed: Feed, fraction: float, side_px: int, stop: Event) -> None:
         """This process's clock sets the rate for all. See `follow`."""
         share = rate_share(self.recipe, self.learner.step, fraction, self.sampler.steps_per_epoch)
-        long_to_go = self.team.device.type == "cuda" and (1 - fraction) * self.budget.total_s > WORTH_COMPILING_S
-        order, *interrupted = self.team.gather(Order(share, side_px, long_to_go, self._alarms_to_feed))
+        order, *interrupted = self.team.gather(Order(share, side_px, self._alarms_to_feed))
         self._alarms_to_feed = None
         if any(interrupted):
             stop.set()

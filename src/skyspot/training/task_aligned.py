@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from skyspot.nn.slots import RawOutput, Slots
 from skyspot.training.box_overlap import centres, iou, sizes
 from skyspot.training.own_frame import along_axes, in_own_frame
-from skyspot.training.targets import Matches, Targets, slot_indices
+from skyspot.training.targets import Matches, Targets, constant, slot_indices
 
 CELLS_PER_OBJECT = 10
 REACH_CELLS = 2  # candidates lie this far from the centre's cell at most, on each level
@@ -29,10 +29,11 @@ def assign_task_aligned(raw: RawOutput, boxes: Tensor, targets: Targets) -> tupl
         the best IoU among its matches. An object that the crop cuts gets only its visible share of that, so that a
         scan ranks whole objects above fragments.
     """
-    images, objects = (targets.labels >= 0).nonzero(as_tuple=True)
+    images, objects = targets.select(targets.labels >= 0)
     truth, labels = targets.boxes[images, objects], targets.labels[images, objects]
     slots, eligible = _candidates(raw.slots, truth, None if targets.angles is None else targets.angles[images, objects])
-    found, askew = in_own_frame(raw, boxes, targets, Matches(images[:, None], slots, objects[:, None]))
+    eligible &= labels[:, None] >= 0
+    found, askew = in_own_frame(raw, boxes, targets, Matches(images[:, None], slots, objects[:, None], eligible))
     overlap = iou(found, truth[:, None]) / (1 + askew)
     # In logarithms, since a power of a tiny object's IoU underflows.
     log_score = F.logsigmoid(raw.classes[images[:, None], slots, labels[:, None]])
@@ -44,16 +45,16 @@ def assign_task_aligned(raw: RawOutput, boxes: Tensor, targets: Targets) -> tupl
 
     best_alignment = alignment.masked_fill(~won, -torch.inf).amax(1, keepdim=True)
     best_overlap = (overlap * won).amax(1, keepdim=True).clamp(min=LEAST_QUALITY)
-    quality = (alignment - best_alignment).exp() * best_overlap
+    quality = ((alignment - best_alignment).exp() * best_overlap).masked_fill(~won, 0)
     if targets.visible is not None:
         quality *= targets.visible[images, objects, None]
-    rows = won.nonzero()[:, 0]
-    return Matches(images[rows], slots[won], objects[rows]), quality[won]
+    rows, cells = targets.select(won)
+    return Matches(images[rows], slots[rows, cells], objects[rows], won[rows, cells]), quality[rows, cells]
 
 
 def _candidates(slots: Slots, truth: Tensor, angles: Tensor | None) -> tuple[Tensor, Tensor]:
     """(N, K) slots around each of the (N, 4) boxes, turned by any (N,) angles, and which may be matched to it."""
-    strides = truth.new_tensor(slots.level_strides)[:, None, None]
+    strides = constant(slots.level_strides, truth.device)[:, None, None]
     steps = torch.arange(-REACH_CELLS, REACH_CELLS + 1, device=truth.device)
     centre = centres(truth)[:, None, None]
     cells = (centre / strides).floor().long() + torch.cartesian_prod(steps, steps)
