@@ -7,6 +7,8 @@ from blobs import BRIGHT, GROUND, blob_info
 from skyspot.api.detect import Detector
 from skyspot.geometry.polygons import polygon_iou, rectangle_corners, smallest_rectangles
 from skyspot.inference.finder import Finder
+from skyspot.sampling.crop import Crop
+from skyspot.sampling.warp import Cuts
 from skyspot.spec.architecture import Architecture
 
 FINE = 4  # samples along each side of a pixel
@@ -48,3 +50,12 @@ def turned_detector(folder, **changes):
     file = folder / "model.onnx"
     file.write_bytes(b"weights")
     return Detector(Finder(TurnedRuntime(), blob_info(architecture=Architecture(oriented=True), **changes)), file)
+
+
+def cut_one(tile, objects, distortion, center, side):
+    """One square piece of a tile, as a crop."""
+    cuts = Cuts(distortion[None], np.array([center]), np.array([[side, side]]))
+    ((pixels, _),), (shown, _) = cuts.pixels([tile]), cuts.objects(objects, np.zeros(len(objects), int), side)
+    crop = Crop(pixels, shown, np.ones((side, side), bool), ())
+    crop.ignore(shown.scores == 0)
+    return crop

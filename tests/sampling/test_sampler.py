@@ -6,6 +6,7 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 from rasters import write_raster
+from turned import cut_one
 
 from skyspot.formats.dataset import Dataset, LabelledImage
 from skyspot.formats.options import ReadOptions
@@ -13,7 +14,7 @@ from skyspot.geometry import NO_CLASS, Detections, Flag
 from skyspot.imagery import Tile, Window
 from skyspot.sampling.sampler import Sampler
 from skyspot.sampling.store import Store, open_image
-from skyspot.sampling.warp import draw_distortion, warp
+from skyspot.sampling.warp import draw_distortions
 from skyspot.spec.recipe import Recipe
 from skyspot.spec.settings import FalseAlarm
 from skyspot.training.plan import plan_input
@@ -43,13 +44,11 @@ def sampler_of(folder, pixels, objects, *, area=None, seed=0, **settings):
 @given(st.integers(0, 10**6))
 def test_a_warped_box_is_the_outline_of_a_warped_ellipse(seed):
     rng = np.random.default_rng(seed)
-    distortion = draw_distortion(Recipe(symmetries="all", rotation_deg=45, shear_deg=5), rng)
+    (distortion,) = draw_distortions(1, Recipe(symmetries="all", rotation_deg=45, shear_deg=5), rng)
     y, x = np.mgrid[:400, :400] + 0.5
     ellipse = np.uint8(255) * (np.hypot((x - 210) / 10, (y - 140) / 20) <= 1)
     tile = Tile(ellipse[80:, 100:, None], None, Window(100, 80, 300, 320))
-    crop = warp(
-        tile, Detections(BOXES[1:2]), "", distortion, rng.uniform((195, 125), (225, 155)), np.array([128, 128]), 128
-    )
+    crop = cut_one(tile, Detections(BOXES[1:2]), distortion, rng.uniform((195, 125), (225, 155)), 128)
     rows, columns = np.nonzero(crop.pixels[..., 0])
     weights = crop.pixels[rows, columns, 0]
     centroid = np.average([columns, rows], axis=1, weights=weights) + 0.5
@@ -155,14 +154,14 @@ def test_the_labels_in_a_window_are_all_those_that_reach_into_it(tmp_path_factor
     starts = rng.uniform(0, 300, (41, 2))
     window, *boxes = np.hstack([starts, starts + rng.uniform(1, 100, (41, 2))])
     with sampler_of(tmp_path_factory.mktemp("scene"), painted(), Detections(boxes)).store as store:
-        found = store.objects_in(0, window).boxes
+        found = store.labels.boxes[store.rows_in(0, window)]
     expected = [box for box in Detections(boxes).boxes.tolist() if shapely.box(*box).intersects(shapely.box(*window))]
     assert sorted(found.tolist()) == sorted(expected)
 
 
 def test_mirroring_never_turns_a_view_upside_down():
     rng = np.random.default_rng(0)
-    distortions = np.array([draw_distortion(Recipe(symmetries="mirror"), rng) for _ in range(50)])
+    distortions = draw_distortions(50, Recipe(symmetries="mirror"), rng)
     assert (distortions[:, 1, 1] > 0).all()
     assert set(np.sign(distortions[:, 0, 0])) == {-1, 1}
 
@@ -200,7 +199,7 @@ def test_an_object_far_larger_than_a_crop_is_still_learnt(tmp_path):
 
 def test_an_object_carries_the_share_of_it_that_shows():
     tile, objects = Tile(painted(), None, Window(0, 0, 400, 400)), Detections([[10, 10, 30, 30], [49, 40, 69, 60]])
-    crop = warp(tile, objects, "", np.eye(2), np.array([32, 32]), np.array([64, 64]), 64)
+    crop = cut_one(tile, objects, np.eye(2), (32, 32), 64)
     assert crop.objects.scores.tolist() == [1, 0.75]
 
 

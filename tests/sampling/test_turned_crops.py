@@ -4,7 +4,7 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 from rasters import write_raster
-from turned import corners_of, paint_turned
+from turned import corners_of, cut_one, paint_turned
 
 from skyspot.formats.dataset import Dataset, LabelledImage
 from skyspot.formats.options import ReadOptions
@@ -13,7 +13,6 @@ from skyspot.geometry.polygons import smallest_rectangles
 from skyspot.imagery import Tile, Window
 from skyspot.sampling.sampler import Sampler
 from skyspot.sampling.store import Store
-from skyspot.sampling.warp import warp
 from skyspot.spec.recipe import Recipe
 from skyspot.training import plan
 
@@ -57,9 +56,6 @@ def test_crops_take_any_angle_only_for_views_with_no_up(tmp_path):
 def test_an_unturned_rectangle_is_cut_as_an_upright_box_is(x, y):
     tile = Tile(np.zeros((64, 64, 1), np.uint8), None, Window(0, 0, 64, 64))
     turned = Detections.oriented(corners_of([(round(x) + 0.3, round(y) + 0.4, 30, 12, 0)]))
-    one, other = (
-        warp(tile, objects, "", np.eye(2), np.array([32, 32]), np.array([64, 64]), 64)
-        for objects in (turned, Detections(turned.boxes))
-    )
+    one, other = (cut_one(tile, objects, np.eye(2), (32, 32), 64) for objects in (turned, Detections(turned.boxes)))
     np.testing.assert_allclose(one.objects.boxes, other.objects.boxes, atol=1e-6)
     assert one.background.all() == other.background.all()

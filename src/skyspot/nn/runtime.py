@@ -118,8 +118,8 @@ class TorchRuntime:
             self._running.record()
         if earlier is not None:  # with one batch queued behind another, the device never waits, and tiles can gather
             earlier.synchronize()
-        for request, *outputs in zip(batch, rows, best, strict=True):
-            request.answer.set_result((*outputs, self._running))
+        for request, own_rows, own_best in zip(batch, rows, best, strict=True):
+            request.answer.set_result((own_rows, own_best, self._running))
 
     def _infer(self, tiles: Tensor) -> tuple[Tensor, Tensor]:
         """(B, slots, fields) each slot's box and then its scores, and (B, slots) its best score."""

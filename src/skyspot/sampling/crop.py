@@ -1,6 +1,5 @@
-"""One training crop, and the ways in which several become one."""
+"""One training crop, and the blending of two."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -30,22 +29,6 @@ class Crop:
         for x1, y1, x2, y2 in np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]).astype(int):
             self.background[y1:y2, x1:x2] = False
         self.objects = self.objects[~rows]
-
-
-def mosaic(parts: Sequence[Crop], across: int) -> Crop:
-    """Join a square grid of crops, which are given row by row."""
-    widths, heights = [part.pixels.shape[1] for part in parts[:across]], [len(part.pixels) for part in parts[::across]]
-    origins = [(x, y) for y in np.cumsum([0, *heights[:-1]]) for x in np.cumsum([0, *widths[:-1]])]
-
-    def join(arrays: list[np.ndarray]) -> np.ndarray:
-        return np.vstack([np.hstack(arrays[start : start + across]) for start in range(0, len(arrays), across)])
-
-    return Crop(
-        join([part.pixels for part in parts]),
-        Detections.concatenate([part.objects.moved(offset=at) for part, at in zip(parts, origins, strict=True)]),
-        join([part.background for part in parts]),
-        tuple(name for part in parts for name in part.images),
-    )
 
 
 def mixup(first: Crop, second: Crop, weight: float) -> Crop:

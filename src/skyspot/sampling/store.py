@@ -1,7 +1,8 @@
 """The training images as the model sees them: in memory as far as a budget allows, and otherwise read by window."""
 
+import math
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,13 @@ import shapely
 
 from skyspot.formats.dataset import Dataset, LabelledImage
 from skyspot.formats.options import ReadOptions
-from skyspot.geometry import Detections, intersections
+from skyspot.geometry import Detections
 from skyspot.imagery import InputProfile, Scene, Tile, View, Window, open_scene
 
 MOST_OPEN_FILES = 16
+
+Bounds = Sequence[float] | np.ndarray
+"""x1, y1, x2, y2 in working pixels."""
 
 
 def open_image(image: LabelledImage, options: ReadOptions) -> Scene:
@@ -30,7 +34,8 @@ class Store(ExitStack):
     Attributes:
         scales: (images, 2) working pixels per scene pixel, along x and y.
         extents: (images, 4) the whole working pixels around each labelled area: x1, y1, x2, y2.
-        targets: All the objects to learn, in working pixels; `target_images` has the index of each one's image.
+        labels: Those of all the images, in working pixels.
+        targets: The labels that are objects to learn; `target_images` has the index of each one's image.
     """
 
     def __init__(self, dataset: Dataset, profile: InputProfile, options: ReadOptions, cache_mb: float) -> None:
@@ -48,29 +53,34 @@ class Store(ExitStack):
         self.extents = np.hstack([starts, ends]).astype(int)
 
         labels = [image.objects.moved(scale) for image, scale in zip(self.images, self.scales, strict=True)]
-        self._from_left = [objects[objects.boxes[:, 0].argsort(kind="stable")] for objects in labels]
-        self._lefts = [objects.boxes[:, 0].copy() for objects in self._from_left]
-        self._furthest_rights = [np.maximum.accumulate(objects.boxes[:, 2]) for objects in self._from_left]
+        with_area = [objects[objects.sizes.prod(axis=1) > 0] for objects in labels]
+        from_left = [objects[objects.boxes[:, 0].argsort(kind="stable")] for objects in with_area]
+        self.labels = Detections.concatenate(from_left)
+        self._first_rows = np.cumsum([0, *map(len, from_left)]).tolist()
+        self._lefts = [objects.boxes[:, 0].copy() for objects in from_left]
+        self._furthest_rights = [np.maximum.accumulate(objects.boxes[:, 2]) for objects in from_left]
         targets = [objects[objects.flags == 0] for objects in labels]
         self.targets = Detections.concatenate(targets)
         self.target_images = np.repeat(np.arange(len(targets)), [len(objects) for objects in targets])
 
-    def objects_in(self, index: int, bounds: np.ndarray) -> Detections:
-        """An image's labels that reach into `bounds` (x1, y1, x2, y2), in working pixels."""
-        first, last = self._furthest_rights[index].searchsorted(bounds[0]), self._lefts[index].searchsorted(bounds[2])
-        objects = self._from_left[index]
-        return objects[first + np.flatnonzero(intersections(objects.boxes[first:last], bounds))]
+    def rows_in(self, index: int, bounds: Bounds) -> np.ndarray:
+        """The rows of an image's `labels` that reach into `bounds`."""
+        x1, y1, x2, y2 = bounds
+        first = self._first_rows[index] + self._furthest_rights[index].searchsorted(x1)
+        last = self._first_rows[index] + self._lefts[index].searchsorted(x2)
+        boxes = self.labels.boxes[first:last]
+        return first + ((boxes[:, 2] > x1) & (boxes[:, 1] < y2) & (boxes[:, 3] > y1)).nonzero()[0]
 
-    def read(self, index: int, bounds: np.ndarray) -> Tile:
-        """The part of `bounds` (x1, y1, x2, y2) that lies in an image's extent; at least one pixel of it."""
-        start, end = self.extents[index].reshape(2, 2)
-        x1, y1 = np.floor(bounds[:2]).clip(start, end - 1).astype(int).tolist()
-        x2, y2 = np.ceil(bounds[2:]).clip((x1 + 1, y1 + 1), end).astype(int).tolist()
+    def read(self, index: int, bounds: Bounds) -> Tile:
+        """The part of `bounds` that lies in an image's extent; at least one pixel of it."""
+        left, top, right, bottom = self.extents[index].tolist()
+        x1, y1 = min(max(math.floor(bounds[0]), left), right - 1), min(max(math.floor(bounds[1]), top), bottom - 1)
+        x2, y2 = min(max(math.ceil(bounds[2]), x1 + 1), right), min(max(math.ceil(bounds[3]), y1 + 1), bottom)
         window = Window(x1, y1, x2 - x1, y2 - y1)
         whole = self._cached.get(index) or self._cache(index)
         if whole is None:
             return self._read_labelled(index, window)
-        part = np.s_[y1 - start[1] : y2 - start[1], x1 - start[0] : x2 - start[0]]
+        part = window.slices_in(whole.window)
         return Tile(whole.pixels[part], None if whole.valid is None else whole.valid[part], window)
 
     def fill(self) -> Iterator[bool]:

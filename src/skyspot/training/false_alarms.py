@@ -58,7 +58,7 @@ def _look(finder: Finder, store: Store, index: int, bounds: np.ndarray) -> list[
         x, y = found.centers.astype(int).clip(0, (tile.window.width - 1, tile.window.height - 1)).T
         found = found[tile.valid[y, x]]
     found = found.moved(offset=bounds[:2])
-    labelled = intersections(found.boxes[:, None], store.objects_in(index, bounds).boxes).sum(axis=1)
+    labelled = intersections(found.boxes[:, None], store.labels.boxes[store.rows_in(index, bounds)]).sum(axis=1)
     found = found[labelled < MOST_ON_LABELS * found.areas]
     # A confident alarm costs far more precision than a faint one. The most confident are often unlabelled objects.
     weights = np.square(found.scores.clip(max=SUSPECT_SCORE) - 0.9 * LEAST_SCORE).tolist()
