@@ -3,7 +3,7 @@
     python benchmarks/run.py DATA [PART ...] [options]
 
 DATA holds nwpu-vhr10, visdrone2019-det, hit-uav and airbus-aircraft; most parts need only the first.
-With no PART, all run, in over four hours. Figures gather in the output folder's results.json and results.md.
+With no PART, all for a CPU run, in over four hours. Figures gather in the output folder's results.json and results.md.
 """
 
 import argparse
@@ -13,7 +13,7 @@ import traceback
 from pathlib import Path
 
 from harness.bench import OURS, Bench
-from parts import avx2, built_in, commands, networks, one_image, scanning, time_to_score, training
+from parts import avx2, built_in, commands, gpu_rivals, networks, one_image, scanning, time_to_score, training
 
 import skyspot
 from skyspot.spec.architecture import ARCHITECTURES
@@ -27,6 +27,7 @@ PARTS = {
     "commands": commands,
     "avx2": avx2,
     "built-in": built_in,
+    "gpu-rivals": gpu_rivals,
 }
 
 
@@ -37,12 +38,12 @@ def parse_options() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("data", type=Path, metavar="DATA")
-    add("parts", nargs="*", default=list(PARTS), metavar="PART")
+    add("parts", nargs="*", default=[name for name in PARTS if name != "gpu-rivals"], metavar="PART")
     add("-o", "--out", type=Path, default=Path("benchmark-results"))
     add("-m", "--model", type=Path, help="a run trained on NWPU; by default the first that `training` made")
     add("--repeats", type=int, default=3, help="runs of each timing")
     add("--no-rivals", action="store_true", help="measure skyspot alone")
-    add("--minutes", type=float, default=10, help="of each run in the part `training`")
+    add("--minutes", type=float, default=10, help="of each run in the parts `training` and `gpu-rivals`")
     add("--seeds", type=int, nargs="+", default=[0, 1])
     add("--sets", nargs="+", choices=training.DATA_SETS, default=training.DATA_SETS, help="to train on")
     add("--trainers", nargs="+", choices=training.TRAINERS, default=training.TRAINERS)

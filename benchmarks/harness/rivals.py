@@ -50,11 +50,11 @@ class Rivals:
     def script(self, name: str, *arguments: object, tuned: bool = False) -> Usage:
         return self.run(PYTHON, SCRIPTS / name, *arguments, tuned=tuned)
 
-    def make_yolo26n(self, calibration: Path) -> None:
+    def make_yolo26n(self, calibration: Path, exports: bool = True) -> None:
         """Write the untrained network and its exports, once. `calibration` is a YOLO `data.yaml`."""
-        if not (YOLO26N_INT8.exists() and YOLO26N_INT8_BATCHED.exists()):
-            print("Exporting YOLO26n.")
-            self.script("export_yolo26n.py", calibration, YOLO26N)
+        if not all(path.exists() for path in ((YOLO26N_INT8, YOLO26N_INT8_BATCHED) if exports else (YOLO26N,))):
+            print("Writing YOLO26n.")
+            self.script("export_yolo26n.py", calibration, YOLO26N, *(() if exports else ("--no-exports",)))
 
 
 def _install() -> None:

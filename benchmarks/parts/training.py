@@ -6,6 +6,7 @@ from pathlib import Path
 
 import shapely
 from harness.bench import NWPU, OURS, Bench
+from harness.results import CORES
 from harness.timing import SKYSPOT, measure, usage_figures
 
 import skyspot
@@ -14,7 +15,7 @@ from skyspot.formats.trained_on import held_out
 
 VISDRONE, HIT_UAV, AIRBUS = "visdrone2019-det", "hit-uav", "airbus-aircraft"
 DATA_SETS = (NWPU, VISDRONE, HIT_UAV, AIRBUS)
-TUNED_RIVAL = "ultralytics-tuned"
+TUNED_RIVAL, GPU_RIVAL = "ultralytics-tuned", "ultralytics-tuned-for-gpu"
 TRAINERS = (OURS, TUNED_RIVAL, "ultralytics-defaults")
 BY_SEED, OVER_SEEDS = "Training, by seed", "Training, over seeds"
 
@@ -41,6 +42,7 @@ TUNED_BY_DATA = {
     NWPU: {"imgsz": 416, "batch": 8, "nbs": 8, "flipud": 0.5},
     VISDRONE: {"imgsz": 800, "batch": 2, "nbs": 2},  # its views are oblique, so never upside down
 }
+TUNED_FOR_GPU = {"imgsz": 640, "batch": 32, "nbs": 32, "workers": CORES}
 
 Figures = dict[str, list[float]]
 
@@ -61,7 +63,7 @@ def train(bench: Bench, data: str, trainer: str, minutes: float) -> None:
         if trainer == OURS:
             figures = train_skyspot(bench, data, minutes, seed, folder)
         else:
-            figures = train_ultralytics(bench, data, minutes, seed, folder, tuned=trainer == TUNED_RIVAL)
+            figures = train_ultralytics(bench, data, minutes, seed, folder, trainer)
         bench.results.add(BY_SEED, labels | {"Seed": str(seed)}, figures)
     seeds = [row["figures"] for row in bench.results.tables[BY_SEED] if labels.items() <= row["labels"].items()]
     pooled = {name: [value for one in seeds for value in one[name]] for name in figures}
@@ -82,12 +84,12 @@ def train_skyspot(bench: Bench, data: str, minutes: float, seed: int, folder: Pa
     return figures
 
 
-def train_ultralytics(bench: Bench, data: str, minutes: float, seed: int, folder: Path, tuned: bool) -> Figures:
+def train_ultralytics(bench: Bench, data: str, minutes: float, seed: int, folder: Path, trainer: str) -> Figures:
     """Its clock leaves out starting and the final validations, which skyspot's minutes include."""
     settings = {"data": str(bench.as_yolo(data)), "time": minutes / 60, "seed": seed, "plots": False}
-    if tuned:
-        settings |= TUNED | TUNED_BY_DATA[data]
-    usage = bench.rivals.script("train_ultralytics.py", folder, json.dumps(settings), tuned=tuned)
+    if trainer in (TUNED_RIVAL, GPU_RIVAL):
+        settings |= TUNED | TUNED_BY_DATA[data] | (TUNED_FOR_GPU if trainer == GPU_RIVAL else {})
+    usage = bench.rivals.script("train_ultralytics.py", folder, json.dumps(settings), tuned=trainer == TUNED_RIVAL)
     (folder / "train.log").write_text(usage.output, encoding="utf-8")
     figures = evaluate(bench.data / data, folder, detections=folder / "detections.csv") | usage_figures([usage])
     return figures | {"mAP50 by its own scorer": [100 * json.loads((folder / "own.json").read_text())["map50"]]}

@@ -21,6 +21,7 @@ from skyspot.imagery.scene import Scene, SceneHeader, WholeScene, refuse_too_lar
 from skyspot.imagery.windows import Window
 
 _SEQUENTIAL_DRIVERS = {"JPEG", "PNG", "GIF", "BIGGIF", "WEBP"}
+KEPT_LOOKUPS = 256
 
 
 def gdal_scene(path: str, name: str, bands: Sequence[int] | None) -> Scene:
@@ -69,7 +70,7 @@ class GdalScene(Scene):
         self._may_be_sparse = dataset.driver == "GTiff" and not file.remote
         self._jpeg_blocks = plan.numbers == [1, 2, 3] and not file.remote and has_jpeg_blocks(dataset)
         self._table_is_whole = False
-        self._last_lookup: tuple[tuple[range, range] | None, bool] = None, False
+        self._lookups: dict[tuple[range, range], bool] = {}
 
     def _read(self, window: Window) -> Tile:
         def read(dataset: rasterio.DatasetReader) -> Tile:
@@ -83,11 +84,12 @@ class GdalScene(Scene):
         x1, y1, x2, y2 = window.bounds
         columns = range(x1 // self._block_width, (x2 - 1) // self._block_width + 1)
         rows = range(y1 // self._block_height, (y2 - 1) // self._block_height + 1)
-        # In a striped file, all the windows of a row ask the same question.
-        blocks, unwritten = self._last_lookup
-        if blocks != (columns, rows):
+        # Each tile is asked about several times, and in a striped file all those of a row ask the same question.
+        if (unwritten := self._lookups.get((columns, rows))) is None:
+            if len(self._lookups) > KEPT_LOOKUPS:
+                self._lookups.clear()
             unwritten = self._file.use(lambda dataset: self._lacks_blocks(dataset, columns, rows))
-            self._last_lookup = (columns, rows), unwritten
+            self._lookups[columns, rows] = unwritten
         return unwritten
 
     def _lacks_blocks(self, dataset: rasterio.DatasetReader, columns: range, rows: range) -> bool:

@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 HISTORY_ROWS = 50
 CHECKPOINT_EVERY_S = 60
-STEPS_TO_MEASURE = 8
+STEPS_TO_MEASURE, CUDA_STEPS_TO_MEASURE = 8, 32  # the first few on CUDA record their graphs
 LAST_INTERIM_VALIDATION = 0.95  # past this share of the run, the final one is near enough
 
 
@@ -83,6 +83,7 @@ class Run:
         if self._is_new:
             clock.setup_s = record.setup_s = clock.elapsed_s
         step_times: list[float] = []
+        to_measure = CUDA_STEPS_TO_MEASURE if learner.device.type == "cuda" else STEPS_TO_MEASURE
         first = fraction = logged = validated = clock.fraction(learner.step)
         saved_s = clock.elapsed_s
 
@@ -91,9 +92,9 @@ class Run:
             # The budget needs the time of a whole step. A resumed run has to estimate that from shrunk ones.
             side_px = crop_px if learner.step < STEPS_TO_MEASURE else shrunk_side_px(self.recipe, fraction)
             self._step(feed, fraction, side_px, stop)
-            if len(step_times) < STEPS_TO_MEASURE:
+            if len(step_times) < to_measure:
                 step_times.append((time.monotonic() - began) * crop_px / side_px)
-                if len(step_times) == STEPS_TO_MEASURE or clock.fraction(learner.step) == 1 or interrupted():
+                if len(step_times) == to_measure or clock.fraction(learner.step) == 1 or interrupted():
                     step_s = statistics.median(step_times)
                     record.validation_share = self.budget.plan(step_s, record.validation_share, done=first)
             fraction = clock.fraction(learner.step)
