@@ -32,19 +32,23 @@ def test_a_readers_error_reaches_the_caller(tmp_path):
         [list(tiles) for tiles in scene.read_rows(ROWS, threads=4)]
 
 
-def test_threads_use_a_file_at_once_under_its_openers_options_and_all_is_closed(tmp_path):
-    path, together = write_raster(tmp_path / "a.tif", texture(64, 64)), threading.Barrier(3, timeout=10)
+def test_readers_work_under_the_callers_gdal_options(tmp_path, monkeypatch):
+    with open_scene(write_raster(tmp_path / "a.tif", texture(320, 256), **TILED)) as scene:
+        monkeypatch.setattr(scene, "read", lambda _: scene._file.use(lambda _: get_gdal_config("GDAL_HTTP_MAX_RETRY")))
+        with rasterio.Env(GDAL_HTTP_MAX_RETRY="7"):
+            assert {seen for row in scene.read_rows(ROWS, threads=4) for seen in row} == {7}
+
+
+def test_threads_use_a_file_at_once_and_closing_it_meanwhile_leaves_nothing_open(tmp_path):
+    file = GdalFile(str(write_raster(tmp_path / "a.tif", texture(64, 64))), "a.tif")
+    together, cache_before = threading.Barrier(3, file.close, timeout=10), get_gdal_config("GDAL_CACHEMAX")
 
     def meet(dataset):
         together.wait()
-        return dataset, get_gdal_config("GDAL_HTTP_MAX_RETRY")
+        assert not dataset.closed
+        return dataset
 
-    cache_before = get_gdal_config("GDAL_CACHEMAX")
-    with rasterio.Env(GDAL_HTTP_MAX_RETRY="7"):
-        file = GdalFile(str(path), "a.tif")
     with ThreadPoolExecutor(3) as pool:
-        datasets, retries = zip(*pool.map(file.use, [meet] * 3), strict=True)
-    file.close()
-    assert retries == (7, 7, 7)
+        datasets = list(pool.map(file.use, [meet] * 3))
     assert len(set(map(id, datasets))) == 3 and all(dataset.closed for dataset in datasets)
     assert get_gdal_config("GDAL_CACHEMAX") == cache_before

@@ -52,7 +52,7 @@ _file_in_use: ContextVar["GdalFile | None"] = ContextVar("file_in_use", default=
 class _Handle:
     """GDAL lets one thread at a time use an open data set."""
 
-    lock: threading.RLock = field(default_factory=threading.RLock)
+    lock: threading.Lock = field(default_factory=threading.Lock)
     dataset: rasterio.DatasetReader | None = None
     process: int = 0
 
@@ -71,12 +71,12 @@ class GdalFile:
         self.urls = [path] if self.remote else []  # its own, and once open, those of a mosaic's parts
         self._open_options = {} if overview is None else {"overview_level": overview}
         self._handles: list[_Handle] = []
-        self._openers_options = _entered_options()  # credentials among them, which other threads would not see
+        self._closings = 0
         _guard_logs()
 
     def use(self, action: Callable[[rasterio.DatasetReader], T]) -> T:
         """Run `action` on the open data set. A failure that outlasts the retries is a `SkyspotError`."""
-        waits = list(RETRY_WAITS_S)
+        waits, closings = list(RETRY_WAITS_S), self._closings
         with self._free_handle() as handle, self._environment():
             while True:
                 try:
@@ -84,15 +84,24 @@ class GdalFile:
                 except (RasterioError, CPLE_BaseError, CRSError, UnicodeError) as error:
                     cause = _root_cause(error)
                 handle.close()
-                if not (waits and self.urls):
+                if not (waits and self.urls) or self._closings > closings:
                     # Raised out here so that GDAL's error, which holds the whole URL, is not chained to it.
                     raise SkyspotError(self._explain(cause))
                 time.sleep(waits.pop(0))
 
     def close(self) -> None:
+        """Waits for no other thread. From now on, each use closes what it has opened."""
+        self._closings += 1
+        self._close_free_handles()
+
+    def _close_free_handles(self) -> None:
         for handle in self._handles:
-            with handle.lock, self._environment():
-                handle.close()
+            if handle.lock.acquire(blocking=False):
+                try:
+                    with self._environment():
+                        handle.close()
+                finally:
+                    handle.lock.release()
 
     @contextmanager
     def _free_handle(self) -> Iterator[_Handle]:
@@ -102,6 +111,8 @@ class GdalFile:
             yield handle
         finally:
             handle.lock.release()
+            if self._closings:
+                self._close_free_handles()
 
     def _opened(self, handle: _Handle) -> rasterio.DatasetReader:
         if handle.process != os.getpid():  # A forked worker must not share its parent's place in the file.
@@ -119,12 +130,10 @@ class GdalFile:
     def _environment(self) -> Iterator[None]:
         """Our options, where the user has set none, for the length of one call."""
         defaults = _REMOTE_OPTIONS if self.remote else _OPTIONS
-        ours = {key: value for key, value in defaults.items() if key not in os.environ}
-        theirs = self._openers_options | _entered_options()
+        theirs = _set_by_user()
         token = _file_in_use.set(self)
         try:
-            with rasterio.Env(DummySession(), **ours):
-                rasterio.env.setenv(**theirs)  # `Env` itself refuses credentials
+            with rasterio.Env(DummySession(), **{key: value for key, value in defaults.items() if key not in theirs}):
                 yield
         finally:
             _file_in_use.reset(token)
@@ -136,6 +145,22 @@ class GdalFile:
             remedy = "Check that it is an image, or replace it with a whole copy."
         cause = without_secrets(cause, *self.urls)
         return f"{self.name} could not be read: {cause.rstrip('. ')}. {remedy}"
+
+
+def for_another_thread(call: Callable[[], T]) -> Callable[[], T]:
+    """`call`, under this thread's `rasterio.Env`. Other threads would not see its options, or its credentials."""
+    options = _entered_options()
+
+    def under_options() -> T:
+        with rasterio.Env(DummySession()):
+            rasterio.env.setenv(**options)  # `Env` itself refuses credentials
+            return call()
+
+    return under_options if options else call
+
+
+def _set_by_user() -> set[str]:
+    return {*os.environ, *_entered_options()}
 
 
 def _entered_options() -> dict[str, Any]:
@@ -165,7 +190,7 @@ class _Cache:
         with self._lock:
             if not self._holders:
                 self._before, self._size = get_gdal_config("GDAL_CACHEMAX"), 0
-            if wanted > self._size and "GDAL_CACHEMAX" not in {*os.environ, *_entered_options()}:
+            if wanted > self._size and "GDAL_CACHEMAX" not in _set_by_user():
                 self._size = wanted
                 set_gdal_config("GDAL_CACHEMAX", wanted)
             self._holders += 1

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice, tee
 from typing import IO
 
@@ -125,18 +126,23 @@ class Raster(ABC):
         if not threads or self.striped:
             yield from map(self.read_row, rows)
             return
+        from skyspot.imagery.gdal_file import for_another_thread  # a photograph needs no rasterio
+
         rows, coming = tee(rows)
-        with ThreadPoolExecutor(threads, "skyspot-read") as pool:
-            reads = (pool.submit(self.read, window) for window in chain.from_iterable(coming))
-            ahead = deque(islice(reads, threads))
+        pool = ThreadPoolExecutor(threads, "skyspot-read")
+        reads = (pool.submit(for_another_thread(partial(self.read, one))) for one in chain.from_iterable(coming))
+        ahead = deque(islice(reads, threads))
 
-            def next_tile() -> Tile:
-                tile = ahead.popleft().result()
-                ahead.extend(islice(reads, 1))
-                return tile
+        def next_tile() -> Tile:
+            tile = ahead.popleft().result()
+            ahead.extend(islice(reads, 1))
+            return tile
 
+        try:
             for row in rows:
                 yield (next_tile() for _ in row)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for a server that has stalled
 
     def pieces(self, window: Window, multiple: tuple[int, int] = (1, 1)) -> Iterator[Window]:
         """Split a window into pieces that are cheap to read, whose sides are multiples of `multiple` (x, y)."""

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from threading import Lock
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,6 +17,10 @@ log = logging.getLogger(__name__)
 MOST_GRAPHS = 32  # even, since a training step takes two
 
 _recording = Lock()  # a process can record only one graph at a time
+
+
+class RecordingFailed(Exception):
+    """None of the work was done. Graphs are given up, so it can be tried again."""
 
 
 class _Recording(NamedTuple):
@@ -36,20 +41,23 @@ class Graphs:
         self._runs: Counter[Hashable] = Counter()
         self._recordings: dict[Hashable, _Recording] = {}
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._pool = torch.cuda.graph_pool_handle() if device.type == "cuda" else None
-
-    @property
-    def active(self) -> bool:
-        return self._pool is not None
+        self._pool: Any = None
+        self.active = device.type == "cuda"
 
     def run(self, kind: Hashable | None, work: Callable[..., T], *inputs: Tensor) -> T:
         """`work(*inputs)`. Calls of one `kind` must launch the same kernels; those of None are never recorded."""
         if kind not in self._recordings:
             self._runs[kind] += 1
-            is_due = kind is not None and self._runs[kind] > self._plain_runs
-            if not (self.active and is_due and len(self._recordings) < MOST_GRAPHS):
+            if kind is None or self._runs[kind] <= self._plain_runs or not self._may_record():
                 return self._launch(work, *inputs)
-            self._recordings[kind] = self._record(work, [tensor.clone() for tensor in inputs])
+            try:
+                self._recordings[kind] = self._record(work, [tensor.clone() for tensor in inputs])
+            except Exception as error:  # a user's block may do anything
+                # Where a recording breaks, PyTorch 2.11 leaves its allocator in the middle of it.
+                with suppress(RuntimeError):
+                    torch._C._cuda_endAllocateToPool(self._device.index or 0, self._pool)
+                self.give_up(error)
+                raise RecordingFailed from error
         recording = self._recordings[kind]
         for place, tensor in zip(recording.inputs, inputs, strict=True):
             place.copy_(tensor)
@@ -59,8 +67,19 @@ class Graphs:
     def give_up(self, error: Exception) -> None:
         """Free the graphs' memory, and record no more."""
         log.warning("Going on more slowly, without CUDA graphs: %s", str(error).strip().partition("\n")[0])
+        self.forget()
+        self.active = False
+
+    def forget(self) -> None:
         self._recordings.clear()
-        self._pool = None
+        self._runs.clear()
+
+    def _may_record(self) -> bool:
+        if self.active and not self._recordings:
+            # Graphs keep their memory for themselves, so as much again must be left for all other work.
+            self.active = torch.cuda.mem_get_info(self._device)[0] > torch.cuda.memory_reserved(self._device)
+            self._pool = torch.cuda.graph_pool_handle()
+        return self.active and len(self._recordings) < MOST_GRAPHS
 
     def _launch(self, work: Callable[..., T], *inputs: Tensor) -> T:
         """On the stream that records too, since autograd and cuBLAS tie their state to the stream of its first use."""

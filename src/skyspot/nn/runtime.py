@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from skyspot.errors import SkyspotError
 from skyspot.nn.devices import autocast, compute_type, is_out_of_memory, upload
-from skyspot.nn.graphs import Graphs
+from skyspot.nn.graphs import Graphs, RecordingFailed
 from skyspot.nn.network import Network
 
 log = logging.getLogger(__name__)
@@ -93,8 +93,18 @@ class TorchRuntime:
         while batch := self._next_batch():
             try:
                 self._run(batch)
-            except Exception as error:  # it is raised in the callers' threads
+            except Exception as error:
                 self._retry_or_fail(batch, error)
+
+    def _retry_or_fail(self, batch: list[_Request], error: Exception) -> None:
+        try:
+            self._make_room(batch, error)
+        except Exception as failure:  # it is raised in the callers' threads
+            for request in batch:
+                request.answer.set_exception(failure)
+        else:
+            with self._lock:
+                self._waiting[:0] = batch
 
     def _next_batch(self) -> list[_Request]:
         """The oldest request, and as many more with a tile of its kind as fit."""
@@ -129,24 +139,23 @@ class TorchRuntime:
         rows = torch.cat([boxes, scores], 2)
         return rows, scores.amax(2).masked_fill(rows.isnan().any(2), torch.inf)  # NaN is kept, to be noticed
 
-    def _retry_or_fail(self, batch: list[_Request], error: Exception) -> None:
+    def _make_room(self, batch: list[_Request], error: Exception) -> None:
+        """Raises, unless the batch is worth another try."""
         height, width, _ = batch[0].tile.shape
+        if isinstance(error, RecordingFailed):
+            return
+        if not is_out_of_memory(error):
+            raise error
         if self._graphs.active:
             self._graphs.give_up(error)
-        elif is_out_of_memory(error) and len(batch) > 1:
+        elif len(batch) > 1:
             log.info("The device is short of memory, so fewer tiles now run at once.")
             self._batch_pixels = len(batch) // 2 * height * width
         else:
-            if is_out_of_memory(error):
-                error = SkyspotError(
-                    f"{self.device} has too little memory for a tile of {width} x {height} px. "
-                    "Give a smaller --tile, or --device cpu."
-                )
-            for request in batch:
-                request.answer.set_exception(error)
-            return
-        with self._lock:
-            self._waiting[:0] = batch
+            raise SkyspotError(
+                f"{self.device} has too little memory for a tile of {width} x {height} px. "
+                "Give a smaller --tile, or --device cpu."
+            )
 
 
 def _fetch(rows: Tensor, best: Tensor, min_score: float) -> np.ndarray:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from skyspot.errors import SkyspotError
 from skyspot.nn.devices import autocast, compute_type, is_out_of_memory, upload
-from skyspot.nn.graphs import Graphs
+from skyspot.nn.graphs import Graphs, RecordingFailed
 from skyspot.nn.network import Network
 from skyspot.training.batches import Batch
 from skyspot.training.criterion import build_criterion
@@ -36,12 +36,18 @@ class Backward:
         self._criterion = build_criterion(network)
         self._graphs = Graphs(team.device)
         self._pieces = 1
+        self._shape: tuple[int, ...] = ()
 
     def __call__(self, batch: Batch) -> dict[str, float]:
         """Returns the losses by name."""
+        if batch.pixels.shape != self._shape:  # crops only grow
+            self._shape = batch.pixels.shape
+            self._graphs.forget()
         while True:
             try:
                 return self._run(batch)
+            except RecordingFailed:
+                pass
             except Exception as error:
                 self._fall_back(error, len(batch))
             self.clear()  # part of the failed pass may be in them
@@ -57,10 +63,10 @@ class Backward:
             torch._foreach_zero_(gradients)
 
     def _fall_back(self, error: Exception, crops: int) -> None:
-        if self._graphs.active:  # they take more memory, and a user's block may not let itself be recorded
-            self._graphs.give_up(error)
-        elif not is_out_of_memory(error):
+        if not is_out_of_memory(error):
             raise error
+        if self._graphs.active:
+            self._graphs.give_up(error)
         elif self._pieces < crops:
             self._pieces = min(2 * self._pieces, crops)
             logger.warning("The device is short of memory, so each batch now runs in %d pieces.", self._pieces)
@@ -76,7 +82,7 @@ class Backward:
             batch = batch.padded_to(roomy[0])
         arrays = [batch.pixels, batch.boxes, batch.labels, batch.background, batch.visible]
         arrays += [] if batch.angles is None else [batch.angles]
-        kinds = [(half, batch.pixels.shape, batch.labels.shape) if fixed_shapes else None for half in range(2)]
+        kinds = [(half, batch.labels.shape) if fixed_shapes else None for half in range(2)]
 
         losses: dict[str, float] = {}
         for piece in range(self._pieces):

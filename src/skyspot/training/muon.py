@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from skyspot.nn.devices import has_bfloat16
-from skyspot.nn.graphs import Graphs
+from skyspot.nn.graphs import Graphs, RecordingFailed
 
 QUINTIC = (3.4445, -4.775, 2.0315)  # Jordan's polynomial, which moves every singular value towards 1
 ITERATIONS = 3  # lifts a direction 40 times at most; more costs time and gains nothing
@@ -44,7 +44,11 @@ class Muon(torch.optim.Optimizer):
             elif parameters:
                 phase = group["steps_taken"] % LARGE_KERNELS_MOVE_EVERY
                 work = partial(self._step_kernels, parameters, phase, group["betas"][0])
-                self._graphs.run((index, phase), work, parameters[0].new_full((), group["lr"]))
+                rate = parameters[0].new_full((), group["lr"])
+                try:
+                    self._graphs.run((index, phase), work, rate)
+                except RecordingFailed:
+                    work(rate)
 
     def _step_kernels(self, kernels: list[Tensor], phase: int, momentum: float, rate: Tensor) -> None:
         for kernel in kernels:

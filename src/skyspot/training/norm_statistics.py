@@ -28,7 +28,7 @@ class NormStatistics:
 
     @contextmanager
     def updating(self, step: int) -> Iterator[None]:
-        """Around the forward pass of that step, which leaves its batch's own statistics in the layers."""
+        """Around that step's pass, which leaves in the layers its batch's statistics, or its last piece's."""
         torch._foreach_copy_(self._earlier, self.tensors)
         yield
         layers = zip(self._momenta, self._batches_before, strict=True)
