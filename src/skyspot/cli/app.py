@@ -56,9 +56,15 @@ def show_notices(
     logger.propagate = False
 
 
+def _skip_last_collections() -> None:
+    """They would be a fifth of a small `detect`. PyTorch's Triton needs them, or it prints pages of leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
     gc.set_threshold(OBJECTS_PER_COLLECTION)
-    atexit.register(gc.freeze)  # Python's last searches for garbage would be a fifth of a small `detect`
+    atexit.register(_skip_last_collections)
     if isinstance(sys.stdout, TextIOWrapper):  # a pipe's encoding may lack the letters of a class's name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import rasterio
@@ -21,8 +21,6 @@ from rasterio.session import DummySession
 from skyspot.errors import SkyspotError
 from skyspot.imagery.quiet import quietly
 from skyspot.imagery.remote import is_remote, without_secrets
-
-T = TypeVar("T")
 
 CACHE_BYTES = 32 * 2**20
 """Enough for the blocks that a tile shares with the next. GDAL's default, 5% of memory, would fill with a scan."""
@@ -74,7 +72,7 @@ class GdalFile:
         self._closings = 0
         _guard_logs()
 
-    def use(self, action: Callable[[rasterio.DatasetReader], T]) -> T:
+    def use[T](self, action: Callable[[rasterio.DatasetReader], T]) -> T:
         """Run `action` on the open data set. A failure that outlasts the retries is a `SkyspotError`."""
         waits, closings = list(RETRY_WAITS_S), self._closings
         with self._free_handle() as handle, self._environment():
@@ -147,7 +145,7 @@ class GdalFile:
         return f"{self.name} could not be read: {cause.rstrip('. ')}. {remedy}"
 
 
-def for_another_thread(call: Callable[[], T]) -> Callable[[], T]:
+def for_another_thread[T](call: Callable[[], T]) -> Callable[[], T]:
     """`call`, under this thread's `rasterio.Env`. Other threads would not see its options, or its credentials."""
     options = _entered_options()
 

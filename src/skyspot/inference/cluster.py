@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from logging.handlers import QueueHandler
 from queue import SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -19,8 +19,7 @@ from ray.exceptions import RayError, RayTaskError
 from skyspot.errors import SkyspotError
 from skyspot.inference.scan import Row
 
-Task = TypeVar("Task")
-Scan = Callable[[Task], Iterator[Row | SkyspotError]]
+type Scan[Task] = Callable[[Task], Iterator[Row | SkyspotError]]
 """Gives a scene's rows, up to the last or to the error that makes it fail. An error that is raised ends every scan."""
 
 MOST_CORES = 4
@@ -93,7 +92,7 @@ class _Call:
     attempt: int = 1  # at starting
 
 
-class Pool(Generic[Task]):
+class Pool[Task]:
     """Workers that scan numbered scenes. Each scene's rows come once and in order; scenes are interleaved.
 
     Args:

@@ -5,10 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from threading import Semaphore
-from typing import Any, Generic, TypeVar
-
-T = TypeVar("T")
-U = TypeVar("U")
+from typing import Any
 
 QUEUED_PER_THREAD = 2
 
@@ -23,7 +20,7 @@ class Workers:
         self._pool = ThreadPoolExecutor(threads, "skyspot-scan") if threads else None
         self._places = Semaphore(threads * QUEUED_PER_THREAD)
 
-    def submit(self, call: Callable[..., T], *arguments: Any) -> Future[T]:
+    def submit[T](self, call: Callable[..., T], *arguments: Any) -> Future[T]:
         if self._pool is None:
             future: Future[T] = Future()
             future.set_result(call(*arguments))
@@ -35,17 +32,17 @@ class Workers:
 
 
 @dataclass(frozen=True)
-class Pending(Generic[T]):
+class Pending[T]:
     """A value that `finish` will give, and without waiting once the `futures` are done."""
 
     finish: Callable[[], T]
     futures: Sequence[Future[Any]] = ()
 
-    def then(self, change: Callable[[T], U]) -> "Pending[U]":
+    def then[U](self, change: Callable[[T], U]) -> "Pending[U]":
         return Pending(lambda: change(self.finish()), self.futures)
 
 
-def finish_in_order(work: Iterable[Pending[T]]) -> Iterator[T]:
+def finish_in_order[T](work: Iterable[Pending[T]]) -> Iterator[T]:
     """Yield each value in turn, but start more work instead of waiting for it."""
     started: deque[Pending[T]] = deque()
     for pending in work:

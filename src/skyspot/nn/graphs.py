@@ -5,12 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from threading import Lock
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +42,7 @@ class Graphs:
         self._pool: Any = None
         self.active = device.type == "cuda"
 
-    def run(self, kind: Hashable | None, work: Callable[..., T], *inputs: Tensor) -> T:
+    def run[T](self, kind: Hashable | None, work: Callable[..., T], *inputs: Tensor) -> T:
         """`work(*inputs)`. Calls of one `kind` must launch the same kernels; those of None are never recorded."""
         if kind not in self._recordings:
             self._runs[kind] += 1
@@ -81,7 +79,7 @@ class Graphs:
             self._pool = torch.cuda.graph_pool_handle()
         return self.active and len(self._recordings) < MOST_GRAPHS
 
-    def _launch(self, work: Callable[..., T], *inputs: Tensor) -> T:
+    def _launch[T](self, work: Callable[..., T], *inputs: Tensor) -> T:
         """On the stream that records too, since autograd and cuBLAS tie their state to the stream of its first use."""
         if self._stream is None:
             return work(*inputs)

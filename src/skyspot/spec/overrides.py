@@ -4,14 +4,12 @@ import difflib
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from skyspot.errors import SkyspotError
 from skyspot.files import user_path
-
-Value = TypeVar("Value", bound=BaseModel)
 
 
 def parse_overrides(pairs: Iterable[str] | None) -> dict[str, Any]:
@@ -34,7 +32,7 @@ def _parse_value(text: str) -> Any:
     return text
 
 
-def with_overrides(value: Value, overrides: Mapping[str, Any]) -> Value:
+def with_overrides[Value: BaseModel](value: Value, overrides: Mapping[str, Any]) -> Value:
     """A checked copy of `value` with the named fields changed."""
     fields = type(value).model_fields
     refuse_unknown(overrides, fields)
