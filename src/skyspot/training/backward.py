@@ -35,6 +35,7 @@ class Backward:
         self._parameters = list(network.parameters())
         self._criterion = build_criterion(network)
         self._graphs = Graphs(team.device)
+        self._gradients_must_stay = self._graphs.active  # where they are, for the optimiser's graphs too
         self._pieces = 1
         self._shape: tuple[int, ...] = ()
 
@@ -57,9 +58,9 @@ class Backward:
         return [parameter.grad for parameter in self._parameters if parameter.grad is not None]
 
     def clear(self) -> None:
-        if self._device.type != "cuda":
+        if not self._gradients_must_stay:
             self._network.zero_grad()
-        elif gradients := self.gradients:  # graphs, the optimiser's too, need them to stay where they are
+        elif gradients := self.gradients:
             torch._foreach_zero_(gradients)
 
     def _fall_back(self, error: Exception, crops: int) -> None:

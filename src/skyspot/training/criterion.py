@@ -141,5 +141,5 @@ def _class_errors(raw: RawOutput, targets: Targets, matches: Matches) -> Tensor:
     """(pairs, classes) binary cross-entropy. Zero with one class, where objectness alone is the score."""
     logits = raw.classes[matches.images, matches.slots]
     classes = logits.shape[1]
-    wanted = F.one_hot(_labels(targets, matches), classes).float()
+    wanted = (_labels(targets, matches)[:, None] == torch.arange(classes, device=logits.device)).float()
     return F.binary_cross_entropy_with_logits(logits, wanted, reduction="none") * (classes > 1)
