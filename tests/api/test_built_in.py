@@ -41,11 +41,11 @@ def test_it_is_a_small_8_bit_export_of_its_recipe():
     assert info.input.scale == recipe.scale * recipe.scan_zoom
 
 
-def test_detect_takes_it_by_default_names_its_terms_and_needs_no_pytorch(tmp_path):
+def test_detect_takes_it_by_default_names_its_terms_and_needs_no_pytorch_or_pyproj(tmp_path):
     field = Image.fromarray(np.random.default_rng(0).integers(80, 120, (300, 400, 3), np.uint8))
     field.save(tmp_path / "east.png")
     field.save(tmp_path / "west.png")
-    program = "import sys; sys.modules['torch'] = None; from skyspot.cli.app import main; main()"
+    program = "import sys; sys.modules.update(torch=None, pyproj=None); from skyspot.cli.app import main; main()"
     command = [sys.executable, "-c", program, "detect", "east.png", "west.png", "-o", "found.csv"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert f"Running {built_in.NAME} on the CPU" in done.stderr

@@ -5,8 +5,6 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from pyproj import CRS
-from pyproj.exceptions import CRSError
 
 from skyspot.errors import SkyspotError
 from skyspot.formats.layers.ground import LON_LAT
@@ -46,6 +44,9 @@ def image_names(path: Path) -> set[str]:
 
 
 def _features_of(path: Path) -> list[dict]:
+    from pyproj import CRS
+    from pyproj.exceptions import CRSError
+
     try:
         collection = json.loads(path.read_bytes())
         if not CRS(collection["crs"]["properties"]["name"] if "crs" in collection else LON_LAT).equals(

@@ -7,8 +7,6 @@ from importlib.resources import files
 from typing import Any
 
 import numpy as np
-from pyproj import CRS
-from pyproj.exceptions import CRSError
 
 from skyspot.formats.layers.ground import LON_LAT
 from skyspot.formats.layers.spatial_index import SpatialIndex, adding_to_index
@@ -108,6 +106,9 @@ def layer_crs(database: sqlite3.Connection, name: str) -> tuple[int, str]:
 
 def register_crs(database: sqlite3.Connection, wkt: str) -> int:
     """Find a CRS in the file's table of them, or add it, and return its id."""
+    from pyproj import CRS
+    from pyproj.exceptions import CRSError
+
     crs = CRS(wkt).to_2d()
     identifier = crs.to_json_dict().get("id", {})
     code = identifier["code"] if identifier.get("authority") == "EPSG" else None

@@ -1,17 +1,21 @@
-"""Positions on the Earth, and true lengths and areas there, whatever the CRS."""
+"""Positions on the Earth, and true lengths and areas there, whatever the CRS.
+
+pyproj is imported where it is used, here and in the writers, since a photograph's scan has no need to wait for it.
+"""
 
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 import shapely
-from pyproj import CRS, Geod, Transformer
-from pyproj.exceptions import ProjError
 
 from skyspot.imagery import SceneHeader
 
+if TYPE_CHECKING:
+    from pyproj import Transformer
+
 LON_LAT = "EPSG:4326"
 EQUAL_AREA = "EPSG:6933"
-EARTH = Geod(ellps="WGS84")
 SCALE_CELL_PX = 256  # a scene's scale is taken to be constant over this distance
 EDGE_PIECES = 64  # a straight edge curves in another CRS, so it is carried over in pieces
 
@@ -19,6 +23,8 @@ EDGE_PIECES = 64  # a straight edge curves in another CRS, so it is carried over
 @lru_cache(maxsize=128)
 def on_earth(crs: str) -> bool:
     """Whether a CRS can be tied to longitude and latitude. A site's local grid cannot, nor can another planet's."""
+    from pyproj.exceptions import ProjError
+
     try:
         _transformer(crs, LON_LAT)
     except ProjError:
@@ -33,7 +39,9 @@ def crs_of(header: SceneHeader) -> str | None:
 
 
 @lru_cache(maxsize=128)
-def _transformer(source: str, target: str) -> Transformer:
+def _transformer(source: str, target: str) -> "Transformer":
+    from pyproj import Transformer
+
     return Transformer.from_crs(source, target, always_xy=True)
 
 
@@ -91,13 +99,15 @@ def sides_m(objects_px: np.ndarray, header: SceneHeader) -> np.ndarray | None:
     sides_px = np.stack([(b - a + c - d) / 2, (d - a + c - b) / 2], axis=1)  # opposite sides of a label may differ
     if crs_of(header) is None:
         return None if header.pixel_size_m is None else sides_px * header.pixel_size_m * (1, -1)
+    from pyproj import Geod
+
     cell_x, cell_y = ((a + c) / 2 // SCALE_CELL_PX).T
     cells, cell_of_object = np.unique(cell_x + 1j * cell_y, return_inverse=True)
     middles = (np.column_stack([cells.real, cells.imag]) + 0.5) * SCALE_CELL_PX
     middles = middles.clip(0, (header.width, header.height))
     start = place_points(middles.repeat(2, axis=0), header, LON_LAT)
     end = place_points((middles[:, None] + np.eye(2)).reshape(-1, 2), header, LON_LAT)
-    azimuth_deg, _, step_m = EARTH.inv(*start.T, *end.T)
+    azimuth_deg, _, step_m = Geod(ellps="WGS84").inv(*start.T, *end.T)
     azimuth = np.radians(azimuth_deg)
     pixel_steps_m = np.column_stack([np.sin(azimuth) * step_m, np.cos(azimuth) * step_m]).reshape(-1, 2, 2)
     return sides_px @ pixel_steps_m[cell_of_object]
@@ -105,6 +115,8 @@ def sides_m(objects_px: np.ndarray, header: SceneHeader) -> np.ndarray | None:
 
 @lru_cache(maxsize=128)
 def in_degrees(crs: str) -> bool:
+    from pyproj import CRS
+
     return CRS(crs).is_geographic
 
 

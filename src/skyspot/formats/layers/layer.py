@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from pyproj import CRS
 
 from skyspot.errors import SkyspotError
 from skyspot.formats.layers.ground import LON_LAT, crs_of, in_degrees, place_objects, sides_m
@@ -90,7 +89,11 @@ class Layer:
     def crs(self) -> str:
         """The CRS that the scenes share. If they differ, longitude and latitude, which reach everywhere."""
         found = list(dict.fromkeys(crs for scene in self.spool.scenes if (crs := crs_of(scene.header))))
-        return found[0] if found and all(CRS(crs).equals(found[0]) for crs in found[1:]) else LON_LAT
+        if not found:
+            return LON_LAT
+        from pyproj import CRS
+
+        return found[0] if all(CRS(crs).equals(found[0]) for crs in found[1:]) else LON_LAT
 
     def batches(self) -> Iterator[tuple[SceneHeader, Detections]]:
         for scene in self.spool.scenes:
@@ -102,6 +105,8 @@ class Layer:
         for header, objects in self.batches():
             shapes = self.contents.shapes(header, objects, crs)
             if not np.isfinite(shapes).all():
+                from pyproj import CRS
+
                 raise SkyspotError(
                     f"{header.name} lies beyond the reach of the layer's CRS, {CRS(crs).name}. "
                     "Check its georeferencing, or write it to a layer of its own."
