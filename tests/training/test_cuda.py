@@ -6,17 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from models import TINY, tiny_info, tiny_input, tiny_network
-from toy_data import write_squares
+from models import TINY, tiny_info, tiny_network
+from training.toy_batches import draw_batches
 
-from skyspot.formats.options import DEFAULT_OPTIONS
-from skyspot.formats.reading import read_dataset
 from skyspot.nn.runtime import TorchRuntime
-from skyspot.sampling.sampler import Sampler
-from skyspot.sampling.store import Store
 from skyspot.spec.recipe import Recipe
 from skyspot.training.backward import Backward
-from skyspot.training.batches import collate
 from skyspot.training.launch import Place
 from skyspot.training.learner import Learner
 from skyspot.training.muon import Muon
@@ -36,9 +31,7 @@ LOSSES = {
 
 @pytest.fixture
 def batches(tmp_path):
-    dataset = read_dataset(write_squares(tmp_path / "data", images=6).parent, DEFAULT_OPTIONS)
-    with Store(dataset, tiny_input(), DEFAULT_OPTIONS, cache_mb=10) as store:
-        return [collate(Sampler(store, RECIPE, seed=1).batch(step)) for step in range(8)]
+    return draw_batches(tmp_path, RECIPE, steps=8)
 
 
 def compute_in(dtype, monkeypatch):

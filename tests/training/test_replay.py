@@ -5,19 +5,14 @@ import copy
 import numpy as np
 import pytest
 import torch
-from models import TINY, tiny_info, tiny_input, tiny_network
+from models import TINY, tiny_info, tiny_network
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
-from toy_data import write_squares
+from training.toy_batches import draw_batches
 
-from skyspot.formats.options import DEFAULT_OPTIONS
-from skyspot.formats.reading import read_dataset
 from skyspot.nn import graphs
 from skyspot.nn.runtime import TorchRuntime
-from skyspot.sampling.sampler import Sampler
-from skyspot.sampling.store import Store
 from skyspot.spec.recipe import Recipe
-from skyspot.training.batches import collate
 from skyspot.training.launch import Place
 from skyspot.training.learner import Learner
 from skyspot.training.team import Team
@@ -95,9 +90,7 @@ def record_on_tapes(monkeypatch):
 
 @pytest.fixture
 def batches(tmp_path):
-    dataset = read_dataset(write_squares(tmp_path / "data", images=6).parent, DEFAULT_OPTIONS)
-    with Store(dataset, tiny_input(), DEFAULT_OPTIONS, cache_mb=10) as store:
-        drawn = [collate(Sampler(store, RECIPE, seed=1).batch(step)) for step in range(9)]
+    drawn = draw_batches(tmp_path, RECIPE, steps=9)
     return [batch.padded_to(40) if step % 3 == 2 else batch for step, batch in enumerate(drawn)]
 
 
